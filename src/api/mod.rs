@@ -1,0 +1,1 @@
+//! What `hermesctl` asks of the daemon, on either socket.

@@ -1,0 +1,1 @@
+//! The sole writer of the registry and the breaker table.

@@ -1,0 +1,1 @@
+//! hermesctl: a file per command group, and rendering.

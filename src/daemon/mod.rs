@@ -1,0 +1,1 @@
+//! Start-up, signals, reload and shutdown: the wiring.

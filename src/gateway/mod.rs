@@ -1,0 +1,1 @@
+//! The MCP server side: one client, whatever its door.

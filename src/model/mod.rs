@@ -1,0 +1,1 @@
+//! Tools and results in the shapes that LLM providers take.

@@ -1,0 +1,1 @@
+//! Names, filters, toolsets and collisions: pure functions.

@@ -1,0 +1,1 @@
+//! LLM requests, with their limits.

@@ -1,0 +1,1 @@
+//! Defences against what a server says and does.

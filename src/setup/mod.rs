@@ -1,0 +1,1 @@
+//! Changing the config file: edits, imports and the catalog.

@@ -1,0 +1,1 @@
+//! State files: private, versioned and written atomically.

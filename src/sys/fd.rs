@@ -1,0 +1,1 @@
+//! Descriptors: waiting on them, and writing without blocking.

@@ -1,0 +1,15 @@
+//! System calls that `std` lacks. All `unsafe` code lives here.
+#![allow(unsafe_code)]
+
+pub mod fd;
+pub mod host;
+pub mod process;
+pub mod terminal;
+pub mod user;
+
+use std::io;
+
+/// Turns a C return value of -1 into the error that `errno` holds.
+fn check<T: PartialEq + From<i8>>(value: T) -> io::Result<T> {
+    if value == T::from(-1) { Err(io::Error::last_os_error()) } else { Ok(value) }
+}

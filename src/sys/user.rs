@@ -1,0 +1,1 @@
+//! Who we run as.

@@ -1,0 +1,12 @@
+//! The real binaries against scripted servers and loopback mocks.
+
+mod bridge;
+mod cli;
+mod gateway;
+mod model;
+mod operations;
+mod remote;
+mod security;
+mod setup;
+mod stdio;
+mod support;

@@ -1,0 +1,12 @@
+//! The real binaries against real peers.
+
+mod bridge;
+mod gateway;
+mod model;
+mod peers;
+mod remote;
+mod security;
+mod setup;
+mod stdio;
+#[path = "../e2e/support/mod.rs"]
+mod support;
