@@ -1,0 +1,346 @@
+//! One server's settings. Variables are expanded and paths are absolute. Nothing here records a
+//! position in the file, so two values are equal exactly when a reload may leave the server alone.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ServerConfig {
+    pub transport: Transport,
+    /// For one call, queueing included. Progress restarts it, up to `max_timeout`.
+    pub timeout: Duration,
+    /// Never less than `timeout`.
+    pub max_timeout: Duration,
+    pub connect_timeout: Duration,
+    pub keepalive_interval: Duration,
+    /// `idle_timeout_seconds`. Set for child processes only.
+    pub idle_timeout: Option<Duration>,
+    /// `max_lifetime_seconds`. Set for child processes only.
+    pub max_lifetime: Option<Duration>,
+    /// Folders to answer `roots/list` with. `Some` of an empty list still keeps callers' roots out.
+    pub roots: Option<Vec<PathBuf>>,
+    pub protocol: ProtocolChoice,
+    pub start: Start,
+    pub breaker: BreakerConfig,
+    /// At least 1.
+    pub max_concurrency: usize,
+    pub max_message_bytes: usize,
+    pub max_result_chars: Option<usize>,
+    pub pin: PinMode,
+    pub allow_tool_override: bool,
+    pub tools: ToolsConfig,
+    pub sampling: SamplingConfig,
+    pub elicitation: ElicitationConfig,
+}
+
+impl Default for ServerConfig {
+    fn default() -> Self {
+        Self {
+            transport: Transport::Bundled(Bundled::Host),
+            timeout: Duration::from_secs(300),
+            max_timeout: Duration::from_secs(3600),
+            connect_timeout: Duration::from_secs(60),
+            keepalive_interval: Duration::from_secs(180),
+            idle_timeout: None,
+            max_lifetime: None,
+            roots: None,
+            protocol: ProtocolChoice::Auto,
+            start: Start::Eager,
+            breaker: BreakerConfig::default(),
+            max_concurrency: 64,
+            max_message_bytes: 64 << 20,
+            max_result_chars: None,
+            pin: PinMode::Warn,
+            allow_tool_override: false,
+            tools: ToolsConfig::default(),
+            sampling: SamplingConfig::default(),
+            elicitation: ElicitationConfig::default(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Transport {
+    Stdio(StdioConfig),
+    Http(Box<HttpConfig>),
+    /// A server inside this executable, run as a child like any other.
+    Bundled(Bundled),
+}
+
+impl Transport {
+    pub fn kind(&self) -> TransportKind {
+        match self {
+            Self::Stdio(_) | Self::Bundled(_) => TransportKind::Stdio,
+            Self::Http(http) if http.flavor == HttpFlavor::Sse => TransportKind::Sse,
+            Self::Http(_) => TransportKind::Http,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TransportKind {
+    Stdio,
+    Http,
+    Sse,
+}
+
+impl TransportKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Stdio => "stdio",
+            Self::Http => "http",
+            Self::Sse => "sse",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bundled {
+    Host,
+}
+
+impl Bundled {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Host => "host",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct StdioConfig {
+    /// A bare name to look up in the child's `PATH`, or an absolute path.
+    pub command: String,
+    pub args: Vec<String>,
+    /// Laid over the filtered environment. Names are unique.
+    pub env: Vec<(String, String)>,
+    /// `None` means `$HOME`.
+    pub cwd: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct HttpConfig {
+    /// As written: `http` or `https`, with a host.
+    pub url: String,
+    pub flavor: HttpFlavor,
+    /// Names are valid tokens, and values hold no control character.
+    pub headers: Vec<(String, String)>,
+    pub tls: TlsConfig,
+    /// Set by `auth: oauth`, or by an `oauth:` block.
+    pub oauth: Option<OAuthConfig>,
+}
+
+/// The `transport` key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum HttpFlavor {
+    /// Streamable HTTP, falling back to HTTP+SSE.
+    #[default]
+    Auto,
+    Sse,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TlsConfig {
+    pub verify: SslVerify,
+    pub client_cert: Option<ClientCert>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum SslVerify {
+    #[default]
+    System,
+    CaFile(PathBuf),
+    Off,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClientCert {
+    pub cert: PathBuf,
+    /// The same file as `cert` when no key was named.
+    pub key: PathBuf,
+    pub password: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct OAuthConfig {
+    pub flow: OAuthFlow,
+    pub client_id: Option<String>,
+    pub client_secret: Option<String>,
+    pub client_name: String,
+    pub client_metadata_url: Option<String>,
+    /// Separated by spaces.
+    pub scope: Option<String>,
+    pub redirect_host: String,
+    /// 0 picks the registered port, or else a free one.
+    pub redirect_port: u16,
+    pub redirect_uri: Option<String>,
+    /// How long a login waits for the person.
+    pub timeout: Duration,
+    pub token_endpoint_auth_method: Option<ClientAuthMethod>,
+    pub private_key: Option<PrivateKey>,
+    /// The JWT `alg`. `None` follows the key's type.
+    pub signing_algorithm: Option<String>,
+    /// The JWT `kid`.
+    pub key_id: Option<String>,
+    /// This and the endpoints below replace what discovery would find.
+    pub issuer: Option<String>,
+    pub authorization_endpoint: Option<String>,
+    pub token_endpoint: Option<String>,
+    pub registration_endpoint: Option<String>,
+    pub device_authorization_endpoint: Option<String>,
+    pub resource: Option<String>,
+    /// Added to the authorization URL.
+    pub authorize_params: Vec<(String, String)>,
+    pub user_agent: Option<String>,
+}
+
+impl Default for OAuthConfig {
+    fn default() -> Self {
+        Self {
+            flow: OAuthFlow::AuthorizationCode,
+            client_id: None,
+            client_secret: None,
+            client_name: "Hermes Agent".to_owned(),
+            client_metadata_url: None,
+            scope: None,
+            redirect_host: "127.0.0.1".to_owned(),
+            redirect_port: 0,
+            redirect_uri: None,
+            timeout: Duration::from_secs(300),
+            token_endpoint_auth_method: None,
+            private_key: None,
+            signing_algorithm: None,
+            key_id: None,
+            issuer: None,
+            authorization_endpoint: None,
+            token_endpoint: None,
+            registration_endpoint: None,
+            device_authorization_endpoint: None,
+            resource: None,
+            authorize_params: Vec::new(),
+            user_agent: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OAuthFlow {
+    AuthorizationCode,
+    ClientCredentials,
+    Device,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClientAuthMethod {
+    None,
+    ClientSecretBasic,
+    ClientSecretPost,
+    PrivateKeyJwt,
+}
+
+/// `oauth.private_key`: a PEM file, or the PEM text itself (usually from a variable).
+#[derive(Clone, Debug, PartialEq)]
+pub enum PrivateKey {
+    File(PathBuf),
+    Pem(String),
+}
+
+/// The `protocol` key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProtocolChoice {
+    Auto,
+    Legacy,
+    Stateless,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    Eager,
+    Lazy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PinMode {
+    Warn,
+    Block,
+    Off,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BreakerConfig {
+    /// At least 1.
+    pub threshold: u32,
+    pub cooldown: Duration,
+    pub count_tool_errors: bool,
+}
+
+impl Default for BreakerConfig {
+    fn default() -> Self {
+        Self { threshold: 3, cooldown: Duration::from_secs(60), count_tool_errors: false }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ToolsConfig {
+    /// The server's own tool names, or globs. Empty admits all; otherwise `exclude` has no say.
+    pub include: Vec<String>,
+    pub exclude: Vec<String>,
+    /// Whether to offer `list_resources` and `read_resource`.
+    pub resources: bool,
+    /// Whether to offer `list_prompts` and `get_prompt`.
+    pub prompts: bool,
+}
+
+impl Default for ToolsConfig {
+    fn default() -> Self {
+        Self { include: Vec::new(), exclude: Vec::new(), resources: true, prompts: true }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SamplingConfig {
+    pub enabled: bool,
+    pub model: Option<String>,
+    /// Empty allows any.
+    pub allowed_models: Vec<String>,
+    pub max_tokens_cap: u32,
+    pub timeout: Duration,
+    pub max_rpm: u32,
+    /// 0 forbids tool use.
+    pub max_tool_rounds: u32,
+    pub log_level: SamplingLogLevel,
+}
+
+impl Default for SamplingConfig {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            model: None,
+            allowed_models: Vec::new(),
+            max_tokens_cap: 4096,
+            timeout: Duration::from_secs(30),
+            max_rpm: 10,
+            max_tool_rounds: 5,
+            log_level: SamplingLogLevel::Info,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SamplingLogLevel {
+    Debug,
+    Info,
+    Warning,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ElicitationConfig {
+    pub enabled: bool,
+    pub timeout: Duration,
+}
+
+impl Default for ElicitationConfig {
+    fn default() -> Self {
+        Self { enabled: true, timeout: Duration::from_secs(300) }
+    }
+}

@@ -1,0 +1,135 @@
+//! The `hermesd:` section: what concerns the daemon as a whole.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    /// The template of registered names. It holds `{tool}`, and usually `{server}`.
+    pub tool_name: String,
+    /// At least 16.
+    pub tool_name_max: usize,
+    pub reserved_tools: Vec<String>,
+    pub http: HttpEndpointConfig,
+    pub profiles: BTreeMap<String, ProfileConfig>,
+    /// `hermesd.llm`, else Hermes Agent's `auxiliary.mcp`, else its `model`.
+    pub llm: Option<LlmConfig>,
+    pub osv: OsvConfig,
+    pub audit_log: Option<PathBuf>,
+    /// How many servers may be starting at once. At least 1.
+    pub max_starting: usize,
+    /// How long running calls may take to finish once the daemon is told to stop.
+    pub shutdown_grace: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            tool_name: "mcp_{server}_{tool}".to_owned(),
+            tool_name_max: 64,
+            reserved_tools: Vec::new(),
+            http: HttpEndpointConfig::default(),
+            profiles: BTreeMap::new(),
+            llm: None,
+            osv: OsvConfig::default(),
+            audit_log: None,
+            max_starting: 8,
+            shutdown_grace: Duration::from_secs(10),
+        }
+    }
+}
+
+/// `hermesd.http`: the MCP endpoint on TCP.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HttpEndpointConfig {
+    /// `None` keeps the endpoint closed.
+    pub listen: Option<SocketAddr>,
+    /// [`HttpAuth::None`] comes only with a loopback address.
+    pub auth: HttpAuth,
+    pub allowed_origins: Vec<String>,
+    pub allowed_hosts: Vec<String>,
+    /// How long an unused client session is kept.
+    pub session_timeout: Duration,
+    pub max_connections: usize,
+}
+
+impl Default for HttpEndpointConfig {
+    fn default() -> Self {
+        Self {
+            listen: None,
+            auth: HttpAuth::Token,
+            allowed_origins: Vec::new(),
+            allowed_hosts: Vec::new(),
+            session_timeout: Duration::from_secs(3600),
+            max_connections: 1024,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HttpAuth {
+    Token,
+    None,
+}
+
+/// A view of the registry. The default one admits everything.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ProfileConfig {
+    /// Server names or globs. `None` admits every server, and an empty list none.
+    pub servers: Option<Vec<String>>,
+    /// Globs of tool names. `None` admits every tool, and an empty list none.
+    pub include: Option<Vec<String>>,
+    pub exclude: Vec<String>,
+    pub read_only: bool,
+    pub mode: ProfileMode,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ProfileMode {
+    #[default]
+    Full,
+    Search,
+}
+
+/// An OpenAI-compatible endpoint.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LlmConfig {
+    /// Without a trailing slash: `/chat/completions` follows it.
+    pub base_url: String,
+    pub api_key: Option<String>,
+    pub model: Option<String>,
+    /// For one request of `hermesctl ask`. Sampling has its own, per server.
+    pub timeout: Duration,
+}
+
+impl Default for LlmConfig {
+    fn default() -> Self {
+        Self { base_url: String::new(), api_key: None, model: None, timeout: Duration::from_secs(300) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct OsvConfig {
+    pub enabled: bool,
+    /// The whole query URL: `osv.endpoint`, else `OSV_ENDPOINT`, else OSV's own.
+    pub endpoint: String,
+    pub on_error: OsvOnError,
+}
+
+impl Default for OsvConfig {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            endpoint: "https://api.osv.dev/v1/query".to_owned(),
+            on_error: OsvOnError::Allow,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OsvOnError {
+    Allow,
+    Block,
+}
