@@ -1,1 +1,3 @@
 //! One MCP server, kept alive.
+
+mod transport;

@@ -1,0 +1,310 @@
+//! JSON as text that is checked once and then only sliced.
+//!
+//! Arguments and results pass through the daemon without being built into a tree, so big numbers,
+//! key order and unknown fields survive, and a large string costs one scan.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::value::RawValue;
+
+/// A view of one valid JSON value. It holds no line break, so it fits any line-framed stream.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Json<'a>(&'a str);
+
+/// An owned [`Json`].
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct JsonBuf(Box<str>);
+
+#[derive(Debug)]
+pub enum InvalidJson {
+    Encoding(std::str::Utf8Error),
+    Syntax(serde_json::Error),
+}
+
+impl<'a> Json<'a> {
+    pub const EMPTY_OBJECT: Json<'static> = Json("{}");
+    pub const NULL: Json<'static> = Json("null");
+
+    /// Checks `bytes`, turning any line breaks between its tokens into spaces.
+    pub fn from_bytes(bytes: &'a mut [u8]) -> Result<Self, InvalidJson> {
+        if memchr::memchr2(b'\n', b'\r', bytes).is_some() {
+            // Checked first: a break inside a string is an error, not a space.
+            Json::check(bytes)?;
+            bytes.iter_mut().filter(|byte| matches!(byte, b'\n' | b'\r')).for_each(|byte| *byte = b' ');
+        }
+        Json::check(bytes)
+    }
+
+    fn check(bytes: &[u8]) -> Result<Json<'_>, InvalidJson> {
+        let text = str::from_utf8(bytes).map_err(InvalidJson::Encoding)?;
+        serde_json::from_str::<IgnoredAny>(text).map_err(InvalidJson::Syntax)?;
+        Ok(Json(text.trim_ascii()))
+    }
+
+    pub fn text(self) -> &'a str {
+        self.0
+    }
+
+    pub fn to_buf(self) -> JsonBuf {
+        JsonBuf(self.0.into())
+    }
+
+    pub fn parse<T: Deserialize<'a>>(self) -> serde_json::Result<T> {
+        serde_json::from_str(self.0)
+    }
+
+    pub fn is_object(self) -> bool {
+        self.0.starts_with('{')
+    }
+
+    pub fn is_array(self) -> bool {
+        self.0.starts_with('[')
+    }
+
+    pub fn is_string(self) -> bool {
+        self.0.starts_with('"')
+    }
+
+    pub fn is_null(self) -> bool {
+        self.0 == "null"
+    }
+
+    pub fn is_true(self) -> bool {
+        self.0 == "true"
+    }
+
+    /// The value of a number that `T` can hold.
+    pub fn as_number<T: std::str::FromStr>(self) -> Option<T> {
+        self.0.parse().ok()
+    }
+
+    pub fn as_str(self) -> Option<Cow<'a, str>> {
+        let inner = self.0.strip_prefix('"')?.strip_suffix('"')?;
+        if inner.contains('\\') { self.parse::<String>().ok().map(Cow::Owned) } else { Some(inner.into()) }
+    }
+
+    /// An object's members in order; nothing for any other value.
+    pub fn members(self) -> impl Iterator<Item = (Cow<'a, str>, Json<'a>)> {
+        let mut tokens = self.inside('{');
+        let pairs = std::iter::from_fn(move || Some((tokens.next()?, tokens.next()?)));
+        pairs.filter_map(|(key, value)| Some((key.as_str()?, value)))
+    }
+
+    /// An array's items in order; nothing for any other value.
+    pub fn items(self) -> impl Iterator<Item = Json<'a>> {
+        self.inside('[')
+    }
+
+    /// An object's member, unless it is absent or null.
+    pub fn get(self, key: &str) -> Option<Json<'a>> {
+        let [value] = self.pick([key]);
+        value
+    }
+
+    /// Several members in one pass. Of a repeated key the last counts, as in most parsers.
+    pub fn pick<const N: usize>(self, keys: [&str; N]) -> [Option<Json<'a>>; N] {
+        let mut values = [None; N];
+        for (key, value) in self.members() {
+            if let Some(index) = keys.iter().position(|wanted| *wanted == key) {
+                values[index] = Some(value).filter(|value| !value.is_null());
+            }
+        }
+        values
+    }
+
+    pub fn get_str(self, key: &str) -> Option<Cow<'a, str>> {
+        self.get(key)?.as_str()
+    }
+
+    /// The value under a path of keys.
+    pub fn at(self, path: &[&str]) -> Option<Json<'a>> {
+        path.iter().try_fold(self, |value, key| value.get(key))
+    }
+
+    /// The keys and values directly inside a container that starts with `opening`.
+    fn inside(self, opening: char) -> impl Iterator<Item = Json<'a>> {
+        let mut rest = self.0.strip_prefix(opening).unwrap_or_default();
+        std::iter::from_fn(move || {
+            let start = rest.bytes().position(|byte| !matches!(byte, b' ' | b'\t' | b',' | b':'))?;
+            let (value, tail) = rest[start..].split_at(value_length(&rest.as_bytes()[start..]));
+            rest = tail;
+            (!value.is_empty()).then_some(Json(value))
+        })
+    }
+}
+
+/// The length of the valid value that `bytes` starts with, or 0 at a closing bracket.
+fn value_length(bytes: &[u8]) -> usize {
+    let (mut at, mut depth) = (0, 0_usize);
+    while let Some(&byte) = bytes.get(at) {
+        match byte {
+            b' ' | b'\t' | b',' | b':' | b'}' | b']' if depth == 0 => break,
+            b'"' => at += string_length(&bytes[at..]) - 1,
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' => depth -= 1,
+            _ => {}
+        }
+        at += 1;
+    }
+    at
+}
+
+/// The length, with both quotes, of the valid string that `bytes` starts with.
+fn string_length(bytes: &[u8]) -> usize {
+    let is_escaped = |at: usize| bytes[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
+    let mut quotes = memchr::memchr_iter(b'"', &bytes[1..]).map(|at| at + 1);
+    quotes.find(|&at| !is_escaped(at)).map_or(bytes.len(), |at| at + 1)
+}
+
+impl JsonBuf {
+    pub fn from_text(text: impl Into<Vec<u8>>) -> Result<Self, InvalidJson> {
+        Json::from_bytes(&mut text.into()).map(Json::to_buf)
+    }
+
+    /// Serialises `value`. What JSON cannot express, such as a map with compound keys, is null.
+    pub fn of(value: &impl Serialize) -> Self {
+        match serde_json::to_string(value) {
+            // Only a `RawValue` inside can have brought a line break.
+            Ok(text) if text.contains(['\n', '\r']) => JsonBuf(text.replace(['\n', '\r'], " ").into()),
+            Ok(text) => JsonBuf(text.into()),
+            Err(_) => Json::NULL.to_buf(),
+        }
+    }
+
+    /// For text that a [`Draft`](super::Draft) put together from valid parts.
+    pub(super) fn assembled(text: String) -> Self {
+        JsonBuf(text.into())
+    }
+
+    pub fn view(&self) -> Json<'_> {
+        Json(&self.0)
+    }
+}
+
+impl Default for JsonBuf {
+    fn default() -> Self {
+        Json::EMPTY_OBJECT.to_buf()
+    }
+}
+
+impl Serialize for Json<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.parse::<&RawValue>().map_err(serde::ser::Error::custom)?.serialize(serializer)
+    }
+}
+
+impl Serialize for JsonBuf {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.view().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for JsonBuf {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Box::<RawValue>::deserialize(deserializer).map(|raw| JsonBuf::of(&raw))
+    }
+}
+
+impl fmt::Display for Json<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.0)
+    }
+}
+
+impl fmt::Debug for Json<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.0)
+    }
+}
+
+impl fmt::Display for JsonBuf {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl fmt::Debug for JsonBuf {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl fmt::Display for InvalidJson {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            InvalidJson::Encoding(error) => write!(formatter, "not UTF-8: {error}"),
+            InvalidJson::Syntax(error) => write!(formatter, "not JSON: {error}"),
+        }
+    }
+}
+
+impl std::error::Error for InvalidJson {}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use serde_json::Value;
+
+    use super::*;
+
+    fn any_value() -> impl Strategy<Value = Value> {
+        let text = || "[a-c\"\\\\{}\\[\\],: \n\té]{0,6}";
+        let leaf = prop_oneof![
+            Just(Value::Null),
+            any::<bool>().prop_map(Value::from),
+            any::<i64>().prop_map(Value::from),
+            text().prop_map(Value::from),
+        ];
+        leaf.prop_recursive(4, 40, 5, move |inner| {
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 0..5).prop_map(Value::from),
+                prop::collection::vec((text(), inner), 0..5).prop_map(Value::from_iter),
+            ]
+        })
+    }
+
+    fn rebuild(json: Json) -> Value {
+        if json.is_object() {
+            json.members().map(|(key, value)| (key.into_owned(), rebuild(value))).collect()
+        } else if json.is_array() {
+            json.items().map(rebuild).collect()
+        } else {
+            json.as_str().map_or_else(|| json.parse().unwrap(), Value::from)
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn slicing_agrees_with_a_full_parse(value in any_value(), pretty in any::<bool>()) {
+            let text = if pretty { format!("{value:#}\r\n") } else { value.to_string() };
+            let json = JsonBuf::from_text(text).unwrap();
+            prop_assert!(!json.view().text().contains(['\n', '\r']));
+            prop_assert_eq!(rebuild(json.view()), value);
+        }
+
+        #[test]
+        fn only_valid_text_is_accepted(text in "[\\[\\]{}\",:\\\\1a \n]{0,12}") {
+            let parsed = serde_json::from_str::<Value>(&text).ok();
+            prop_assert_eq!(JsonBuf::from_text(text).ok().map(|json| rebuild(json.view())), parsed);
+        }
+    }
+
+    #[test]
+    fn the_last_of_a_repeated_key_counts_however_it_is_spelt() {
+        let json = JsonBuf::from_text(r#"{"name":"a","n\u0061me":"b"}"#).unwrap();
+        assert_eq!(json.view().get_str("name").unwrap(), "b");
+    }
+
+    #[test]
+    fn big_numbers_and_deep_nesting_survive() {
+        let deep = "[".repeat(100_000) + &"]".repeat(100_000);
+        let json = JsonBuf::from_text(format!(r#"{{"deep":{deep},"n":1234567890123456789012.50}}"#)).unwrap();
+        assert_eq!(json.view().get("n").unwrap().text(), "1234567890123456789012.50");
+    }
+}

@@ -1,0 +1,137 @@
+//! Splitting a byte stream into lines, in linear time and bounded memory.
+
+use std::io::{self, Read};
+
+/// The buffer's size at rest. It grows for a long line and shrinks again afterwards.
+const RESTING_SIZE: usize = 16 * 1024;
+/// A buffer up to this size is kept, since a peer that sent one such line tends to send more.
+const KEPT_SIZE: usize = 2 * 1024 * 1024;
+/// The buffer grows by doubling up to this step, so that little more is touched than a line needs.
+const LARGEST_STEP: usize = 1024 * 1024;
+
+pub struct LineReader {
+    buffer: Vec<u8>,
+    /// `buffer[start..end]` is unread, and `buffer[start..scanned]` holds no line feed.
+    start: usize,
+    scanned: usize,
+    end: usize,
+    limit: usize,
+    /// Whether the rest of an overlong line is being thrown away.
+    skipping: bool,
+}
+
+#[derive(Debug)]
+pub enum LineError {
+    /// A line passed the limit. Reading may go on, from the line after it.
+    TooLong,
+    Io(io::Error),
+}
+
+impl LineReader {
+    pub fn new(limit: usize) -> Self {
+        LineReader { buffer: Vec::new(), start: 0, scanned: 0, end: 0, limit, skipping: false }
+    }
+
+    /// The next line without its ending, or `None` at the end of input. An unfinished line
+    /// survives an I/O error such as `WouldBlock`.
+    pub fn next_line(&mut self, source: &mut impl Read) -> Result<Option<&mut [u8]>, LineError> {
+        loop {
+            let found = memchr::memchr(b'\n', &self.buffer[self.scanned..self.end]);
+            self.scanned = found.map_or(self.end, |at| self.scanned + at);
+            if !self.skipping && self.scanned - self.start > self.limit {
+                self.skipping = true;
+                return Err(LineError::TooLong);
+            }
+            if self.skipping {
+                self.skipping = found.is_none();
+                self.take_line();
+                if found.is_some() {
+                    continue;
+                }
+            } else if found.is_some() {
+                return Ok(Some(self.take_line()));
+            }
+            if self.fill(source).map_err(LineError::Io)? == 0 {
+                return Ok((self.start < self.end).then(|| self.take_line()));
+            }
+        }
+    }
+
+    fn take_line(&mut self) -> &mut [u8] {
+        let (start, stop) = (self.start, self.scanned);
+        self.start = self.end.min(stop + 1);
+        self.scanned = self.start;
+        match &mut self.buffer[start..stop] {
+            [line @ .., b'\r'] | line => line,
+        }
+    }
+
+    fn fill(&mut self, source: &mut impl Read) -> io::Result<usize> {
+        if self.start > 0 {
+            self.buffer.copy_within(self.start..self.end, 0);
+            self.end -= self.start;
+            (self.start, self.scanned) = (0, self.end);
+            if self.buffer.len() > KEPT_SIZE {
+                self.buffer.truncate(self.end.max(RESTING_SIZE));
+                self.buffer.shrink_to_fit();
+            }
+        }
+        if self.end == self.buffer.len() {
+            self.buffer.resize(self.end + self.end.clamp(RESTING_SIZE, LARGEST_STEP), 0);
+        }
+        let count = loop {
+            match source.read(&mut self.buffer[self.end..]) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                outcome => break outcome?,
+            }
+        };
+        self.end += count;
+        Ok(count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    struct Trickle<'a>(&'a [u8], usize);
+
+    impl Read for Trickle<'_> {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            let count = buffer.len().min(self.1);
+            self.0.read(&mut buffer[..count])
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), ..ProptestConfig::default() })]
+
+        #[test]
+        fn lines_do_not_depend_on_how_the_bytes_arrive(text in "[ab\r\n]{0,80}", step in 1..20_usize) {
+            let expected: Vec<_> = text
+                .split_terminator('\n')
+                .map(|line| (line.len() <= 6).then(|| line.strip_suffix('\r').unwrap_or(line).as_bytes().to_vec()))
+                .collect();
+            let (mut reader, mut source) = (LineReader::new(6), Trickle(text.as_bytes(), step));
+            let lines = std::iter::from_fn(|| match reader.next_line(&mut source) {
+                Ok(line) => line.map(|line| Some(line.to_vec())),
+                Err(_) => Some(None),
+            });
+            prop_assert_eq!(lines.collect::<Vec<_>>(), expected);
+        }
+    }
+
+    #[test]
+    fn an_endless_line_is_bounded_and_its_memory_returned() {
+        let limit = 8 * 1024 * 1024;
+        let mut source = io::repeat(b'x').take(4 * limit as u64).chain(&b"\nnext\n"[..]);
+        let mut reader = LineReader::new(limit);
+        assert!(matches!(reader.next_line(&mut source), Err(LineError::TooLong)));
+        assert!(reader.buffer.len() <= limit + LARGEST_STEP);
+        assert_eq!(reader.next_line(&mut source).unwrap().unwrap(), b"next");
+        assert_eq!(reader.buffer.capacity(), RESTING_SIZE);
+    }
+}

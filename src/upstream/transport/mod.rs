@@ -1,0 +1,85 @@
+//! How messages reach one server and come back. A transport knows nothing of lifecycle or callers.
+
+mod http;
+
+use std::time::Duration;
+
+use crate::protocol::{Draft, Json, Revision};
+
+/// The id of a request that we sent. It is never reused for a server.
+pub type CallId = u64;
+
+/// One connection to a server. No method but `wait_closed` may block on the peer.
+pub trait Transport: Send + Sync {
+    /// Starts sending. A request that is accepted here and then gets no reply is reported to
+    /// [`Inbox::failed`], unless the whole connection ends first.
+    fn send(&self, message: Outgoing<'_>) -> Result<(), Fault>;
+
+    /// Nobody waits for this request any more: free whatever it holds.
+    fn abandon(&self, id: CallId);
+
+    /// The handshake is complete, so a channel for the server's own messages may be opened.
+    fn established(&self, revision: Revision);
+
+    /// Whether the server cannot have acted on this request. Asked once the connection has ended.
+    fn never_delivered(&self, id: CallId) -> bool;
+
+    /// The server's process, if it has one.
+    fn pid(&self) -> Option<u32>;
+
+    /// Starts ending the connection. The inbox need hear nothing more.
+    fn close(&self);
+
+    /// Blocks, for a bounded time, until nothing of the connection is left.
+    fn wait_closed(&self);
+}
+
+pub struct Outgoing<'a> {
+    pub role: Role<'a>,
+    /// The revision that the message is written in. `initialize` comes before there is one.
+    pub revision: Option<Revision>,
+    /// For HTTP in 2026-07-28: `Mcp-Method`, `Mcp-Name` and `Mcp-Param-*`, already encoded.
+    pub headers: Vec<(String, String)>,
+    pub body: Draft<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Role<'a> {
+    Request {
+        id: CallId,
+        method: &'a str,
+    },
+    /// A notification, or our answer to the server's request.
+    OneWay,
+}
+
+/// Where a transport reports. No method blocks, and any may call back into [`Transport::send`].
+pub trait Inbox: Send + Sync {
+    /// A message or batch arrived. `via` is the request on whose response stream it came, if any.
+    fn received(&self, message: Json<'_>, via: Option<CallId>);
+
+    /// This request will get no reply. It is ignored if the request has been answered.
+    fn failed(&self, id: CallId, fault: Fault);
+
+    /// The connection is over, and so is every request on it.
+    fn closed(&self, fault: Fault);
+}
+
+/// What went wrong, each with a text that names the cause and the remedy.
+#[derive(Clone, Debug)]
+pub enum Fault {
+    /// The server could not be reached, so the request was not delivered.
+    Unreachable(String),
+    /// The request may have been delivered, but its answer is lost.
+    Lost(String),
+    /// An HTTP 4xx with no JSON-RPC error in it. To the era probe it means "legacy".
+    Refused(String),
+    /// The session is gone and the request was not run. It is sent again after a new handshake.
+    SessionExpired,
+    /// The request was not run, and will not be until someone logs in.
+    NeedsLogin(String),
+    /// The request was not run, because the server or our queue to it is overloaded.
+    Busy { detail: String, retry_after: Option<Duration> },
+    /// A message from the server passed `max_message_bytes`.
+    TooLarge,
+}
