@@ -1,1 +1,61 @@
-//! A server's process tree, under its keeper.
+//! Processes: finding a server's command, running it under a keeper, and ending its whole tree.
+
+mod detach;
+mod error;
+mod exit;
+pub mod init;
+pub mod keeper;
+mod lookup;
+mod orders;
+mod table;
+mod tree;
+
+use std::ffi::OsStr;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::thread;
+use std::time::{Duration, Instant};
+
+pub use detach::start_detached;
+pub use error::SpawnError;
+pub use exit::Exit;
+pub use lookup::locate;
+pub use tree::{Launch, Pipes, Program, Tree, spawn};
+
+use crate::sys;
+
+/// Names the running program even after an upgrade has replaced its file.
+const OWN_EXECUTABLE: &str = "/proc/self/exe";
+
+/// This executable, in the role that `name` chooses as its `argv[0]`.
+pub fn own_executable(name: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(OWN_EXECUTABLE);
+    command.arg0(name);
+    command
+}
+
+/// Fits this process for running servers. Call it before starting any thread.
+pub fn prepare_daemon() {
+    sys::process::set_name("hermesd");
+    sys::process::hear_signals();
+    // A sandbox may refuse these. The daemon then has fewer descriptors, or can't clean up after
+    // a killed keeper, and still works.
+    sys::process::raise_file_limit().ok();
+    sys::process::adopt_orphans().ok();
+}
+
+/// Asks `done` at growing intervals until it says yes, or `limit` has passed.
+fn poll_until(limit: Duration, mut done: impl FnMut() -> bool) -> bool {
+    const LONGEST_PAUSE: Duration = Duration::from_millis(20);
+
+    let deadline = Instant::now() + limit;
+    let mut pause = Duration::from_micros(200);
+    while !done() {
+        if Instant::now() >= deadline {
+            return false;
+        }
+        thread::sleep(pause);
+        pause = (pause * 2).min(LONGEST_PAUSE);
+    }
+    true
+}

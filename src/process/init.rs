@@ -1,0 +1,49 @@
+//! Being the first process of a container.
+//!
+//! PID 1 inherits every orphan of its namespace, and the kernel drops the signals it has no
+//! handler for. So it runs the daemon as its child and does only init's job itself.
+
+use std::env;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitCode, ExitStatus};
+
+use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+
+use super::own_executable;
+use super::table::own_pid;
+use crate::sys::process::{self as sys, Children, Reaped, Signals};
+
+/// As PID 1, runs this program again as a child, and returns its status. Otherwise does nothing.
+/// Call it before starting any thread.
+pub fn run_if_first_process() -> Option<ExitCode> {
+    // With no `/proc` there is no second run, and the daemon does better alone than not at all.
+    (own_pid() == 1).then(supervise)?.ok()
+}
+
+fn supervise() -> io::Result<ExitCode> {
+    sys::hear_signals();
+    let signals = Signals::take(&[SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?;
+    let mut args = env::args_os();
+    let mut command = own_executable(args.next().unwrap_or_default());
+    // In a session of its own it gets Ctrl-C once, from us, and not again from the terminal.
+    sys::isolate(command.args(args));
+    let daemon = command.spawn()?.id().cast_signed();
+
+    while let Ok(signal) = signals.receive() {
+        if signal != SIGCHLD {
+            sys::kill(daemon, signal);
+        }
+        while let Reaped::Child(pid, status) = sys::reap(Children::Any) {
+            if pid == daemon {
+                return Ok(as_a_shell_would(status));
+            }
+        }
+    }
+    Ok(ExitCode::FAILURE)
+}
+
+fn as_a_shell_would(status: ExitStatus) -> ExitCode {
+    let code = status.code().or(status.signal().map(|signal| 128 + signal));
+    code.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from)
+}

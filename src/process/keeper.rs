@@ -1,0 +1,152 @@
+//! The keeper: a small process between the daemon and one stdio server.
+//!
+//! It adopts every orphan of the server's tree, so all of the tree stays below it, and it ends
+//! that tree when the server exits or the daemon's socket closes. A stop, a restart and a killed
+//! daemon are therefore the same thing to it.
+
+use std::fs::File;
+use std::io;
+use std::net::Shutdown;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitCode};
+use std::time::{Duration, Instant};
+
+use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM};
+
+use super::orders::{Order, Report};
+use super::poll_until;
+use super::table::{Table, own_pid};
+use crate::sys::process::wait_readable;
+use crate::sys::process::{self as sys, Children, Pid, Reaped, Signal, Signals};
+
+/// The `argv[0]` that makes this executable a keeper. It leaves out "hermesd", so that killing
+/// the daemon by name spares the processes that clean up after it.
+pub const NAME: &str = "mcp-keeper";
+
+/// How long a server has to exit on a closed stdin, and then its tree on SIGTERM.
+const GRACE: Duration = Duration::from_secs(2);
+/// How long to try SIGKILL on a process that is stuck in the kernel, or is another user's.
+pub(super) const KILL_LIMIT: Duration = Duration::from_secs(3);
+/// The longest that a keeper takes from a stop to its own exit.
+pub(super) const STOP_LIMIT: Duration = GRACE.saturating_mul(2).saturating_add(KILL_LIMIT);
+
+/// Succeeds if nothing of the tree is left.
+pub fn main() -> ExitCode {
+    let socket = std::env::args_os().nth(1).and_then(|fd| sys::inherit(fd.to_str()?.parse().ok()?).ok());
+    let Some(socket) = socket.map(UnixStream::from) else {
+        eprintln!("{NAME}: hermesd starts this helper itself; it is not to be run by hand");
+        return ExitCode::FAILURE;
+    };
+    sys::set_name(NAME);
+    match Keeper::start(&socket) {
+        Ok(keeper) => keeper.run(),
+        Err(error) => {
+            Report::Failed { errno: error.raw_os_error().unwrap_or(libc::EINVAL) }.send(&socket).ok();
+            ExitCode::SUCCESS
+        }
+    }
+}
+
+struct Keeper<'a> {
+    socket: &'a UnixStream,
+    signals: Signals,
+    /// None once it has exited.
+    server: Option<Pid>,
+}
+
+impl<'a> Keeper<'a> {
+    fn start(socket: &'a UnixStream) -> io::Result<Keeper<'a>> {
+        let signals = Signals::take(&[SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGQUIT])?;
+        sys::adopt_orphans()?;
+        let null = File::open("/dev/null")?;
+
+        let order = Order::receive(socket)?;
+        let mut command = Command::new(order.path);
+        command.arg0(order.name).args(order.args).env_clear().envs(order.env).current_dir(order.cwd);
+        sys::isolate(&mut command);
+        sys::die_with_this_thread(&mut command);
+        let pid = command.spawn()?.id().cast_signed();
+
+        // The pipes are the server's alone now, so that each side sees the other close them.
+        sys::replace_stdio(null.as_fd())?;
+        // If the daemon is gone, `run` finds the socket closed.
+        Report::Started { pid }.send(socket).ok();
+        Ok(Keeper { socket, signals, server: Some(pid) })
+    }
+
+    fn run(mut self) -> ExitCode {
+        while self.server.is_some() && self.await_child_exit() {
+            self.reap();
+        }
+        // Signals come last: a server such as `docker run` cleans up only on a closed stdin.
+        self.reap_until(GRACE, |keeper, _| keeper.server.is_none());
+        if self.reap() == Remaining::Some {
+            // A stopped process acts on SIGTERM only once it is continued.
+            signal_tree(&[SIGTERM, SIGCONT]);
+            self.reap_until(GRACE, |_, remaining| remaining == Remaining::None);
+        }
+        // Repeated, because a process may fork between our reading the table and its death.
+        let emptied = poll_until(KILL_LIMIT, || {
+            let emptied = self.reap() == Remaining::None;
+            if !emptied {
+                signal_tree(&[SIGKILL]);
+            }
+            emptied
+        });
+        if emptied { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    }
+
+    /// False if we are told to stop instead, by the daemon or by a signal.
+    fn await_child_exit(&self) -> bool {
+        match wait_readable([self.socket.as_fd(), self.signals.as_fd()], None) {
+            Ok([false, true]) => matches!(self.signals.receive(), Ok(SIGCHLD)),
+            _ => false,
+        }
+    }
+
+    fn reap_until(&mut self, limit: Duration, done: impl Fn(&Self, Remaining) -> bool) {
+        let deadline = Instant::now() + limit;
+        loop {
+            let remaining = self.reap();
+            if done(self, remaining) || Instant::now() >= deadline {
+                return;
+            }
+            if let Ok([true]) = wait_readable([self.signals.as_fd()], Some(deadline)) {
+                self.signals.receive().ok();
+            }
+        }
+    }
+
+    /// Collects the children that have exited, and tells the daemon if the server is among them.
+    fn reap(&mut self) -> Remaining {
+        loop {
+            match sys::reap(Children::Any) {
+                Reaped::Child(pid, status) if self.server == Some(pid) => {
+                    self.server = None;
+                    Report::Exited { wait_status: status.into_raw() }.send(self.socket).ok();
+                    // Keeps the daemon's end readable after the report has been read.
+                    self.socket.shutdown(Shutdown::Write).ok();
+                }
+                Reaped::Child(..) => {}
+                Reaped::StillRunning => return Remaining::Some,
+                Reaped::NoneLeft => return Remaining::None,
+            }
+        }
+    }
+}
+
+/// Whether we have children left. A subreaper with none has no descendants either.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Remaining {
+    Some,
+    None,
+}
+
+/// Goes by ancestry, as a process can leave its group and its session but not its subreaper.
+fn signal_tree(signals: &[Signal]) {
+    for pid in Table::read().descendants(own_pid()) {
+        signals.iter().for_each(|&signal| sys::kill(pid, signal));
+    }
+}

@@ -1,0 +1,228 @@
+//! The daemon's side of a keeper: starting a server, and a handle on its process tree.
+
+use std::ffi::OsString;
+use std::io;
+use std::net::Shutdown;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{self, Path};
+use std::process::ExitStatus;
+use std::sync::{Mutex, MutexGuard, Once, OnceLock, PoisonError};
+use std::time::Duration;
+
+use super::orders::{Order, Report};
+use super::table::{Entry, Table, own_pid};
+use super::{Exit, OWN_EXECUTABLE, SpawnError, keeper, lookup, own_executable, poll_until};
+use crate::sys::process::{self as sys, Children, Pid, Reaped};
+
+/// Starting takes milliseconds, unless the command lies on a network mount that hangs.
+const START_LIMIT: Duration = Duration::from_secs(60);
+/// What a keeper is given beyond its own deadlines, on a busy machine.
+const SLACK: Duration = Duration::from_secs(3);
+
+/// The keepers that have not been reaped, to tell them from the orphans of a killed one.
+static KEEPERS: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
+
+fn keepers() -> MutexGuard<'static, Vec<Pid>> {
+    KEEPERS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[derive(Clone, Copy)]
+pub enum Program<'a> {
+    /// A path, or a name to look up.
+    Command(&'a str),
+    /// This executable, under another `argv[0]`.
+    Own(&'static str),
+}
+
+pub struct Launch<'a> {
+    pub program: Program<'a>,
+    pub args: &'a [String],
+    /// The server's whole environment.
+    pub env: Vec<(OsString, OsString)>,
+    pub cwd: &'a Path,
+}
+
+/// Our ends of the server's standard streams.
+pub struct Pipes {
+    pub stdin: OwnedFd,
+    pub stdout: OwnedFd,
+    pub stderr: OwnedFd,
+}
+
+/// Runs a server under a keeper, and returns once its program has been executed.
+pub fn spawn(launch: &Launch) -> Result<(Tree, Pipes), SpawnError> {
+    let order = launch.order()?;
+    let (keeper, pipes) = Keeper::spawn().map_err(SpawnError::Keeper)?;
+    match keeper.give(&order).map_err(SpawnError::Keeper)? {
+        Report::Started { pid } => Ok((Tree { pid, keeper, exit: OnceLock::new() }, pipes)),
+        Report::Failed { errno } => {
+            Err(SpawnError::from_exec(order.path.into(), io::Error::from_raw_os_error(errno)))
+        }
+        Report::Exited { .. } => Err(SpawnError::Keeper(io::ErrorKind::InvalidData.into())),
+    }
+}
+
+impl Launch<'_> {
+    fn order(&self) -> Result<Order, SpawnError> {
+        let mut env = self.env.clone();
+        let variables =
+            env.iter().flat_map(|(name, value)| [name, value]).map(|text| text.as_encoded_bytes());
+        if self.args.iter().map(String::as_bytes).chain(variables).any(|text| text.contains(&0)) {
+            return Err(SpawnError::NulByte);
+        }
+        // The keeper has a working folder of its own.
+        let cwd = path::absolute(self.cwd)
+            .and_then(|cwd| lookup::enterable(&cwd).map(|()| cwd))
+            .map_err(|cause| SpawnError::BadFolder { path: self.cwd.into(), cause })?;
+        let (path, name) = match self.program {
+            Program::Own(name) => (OWN_EXECUTABLE.into(), name.into()),
+            Program::Command(command) => {
+                let path = lookup::locate(command, &env, &cwd)?;
+                lookup::put_folder_on_path(&path, &mut env);
+                (path.clone().into(), path.into())
+            }
+        };
+        Ok(Order { path, name, args: self.args.to_vec(), env, cwd: cwd.into() })
+    }
+}
+
+/// A running server and all that it has started. Dropping it does what [`Tree::wait`] does.
+pub struct Tree {
+    pid: Pid,
+    keeper: Keeper,
+    exit: OnceLock<Exit>,
+}
+
+impl Tree {
+    /// The server's own, not its keeper's.
+    pub fn pid(&self) -> u32 {
+        self.pid.cast_unsigned()
+    }
+
+    /// Readable from the moment the server exits, even while a descendant holds its pipes open.
+    pub fn exit_fd(&self) -> BorrowedFd<'_> {
+        self.keeper.socket.as_fd()
+    }
+
+    /// Waits for the server to exit.
+    pub fn exit(&self) -> Exit {
+        *self.exit.get_or_init(|| match Report::receive(&self.keeper.socket) {
+            Ok(Report::Exited { wait_status }) => ExitStatus::from_raw(wait_status).into(),
+            _ => Exit::KeeperLost,
+        })
+    }
+
+    /// Begins ending the tree, and returns at once. Close the server's stdin as well: it has a
+    /// grace period to exit on that, before SIGTERM and then SIGKILL.
+    pub fn stop(&self) {
+        self.keeper.stop();
+    }
+
+    /// Stops the tree, and waits a bounded time until all of it is gone.
+    pub fn wait(&self) {
+        self.keeper.finish();
+    }
+}
+
+struct Keeper {
+    pid: Pid,
+    /// When it started, as the process table counts time.
+    started: u64,
+    socket: UnixStream,
+    finished: Once,
+}
+
+impl Keeper {
+    fn spawn() -> io::Result<(Keeper, Pipes)> {
+        let (socket, keeper_socket) = UnixStream::pair()?;
+        let (server_stdin, stdin) = io::pipe()?;
+        let (stdout, server_stdout) = io::pipe()?;
+        let (stderr, server_stderr) = io::pipe()?;
+
+        let mut command = own_executable(keeper::NAME);
+        command.arg(keeper_socket.as_raw_fd().to_string()).env_clear().current_dir("/");
+        command.stdin(server_stdin).stdout(server_stdout).stderr(server_stderr);
+        sys::isolate(&mut command);
+        sys::bequeath(&mut command, keeper_socket.into());
+
+        // Locked before the fork, so that the new keeper is never taken for an orphan.
+        let mut keepers = keepers();
+        let pid = command.spawn()?.id().cast_signed();
+        keepers.push(pid);
+        drop(keepers);
+
+        let started = Entry::of(pid).map_or(u64::MAX, |entry| entry.started);
+        let pipes = Pipes { stdin: stdin.into(), stdout: stdout.into(), stderr: stderr.into() };
+        Ok((Keeper { pid, started, socket, finished: Once::new() }, pipes))
+    }
+
+    fn give(&self, order: &Order) -> io::Result<Report> {
+        self.socket.set_write_timeout(Some(START_LIMIT))?;
+        self.socket.set_read_timeout(Some(START_LIMIT))?;
+        order.send(&self.socket)?;
+        let report = Report::receive(&self.socket)?;
+        self.socket.set_read_timeout(None)?;
+        Ok(report)
+    }
+
+    fn stop(&self) {
+        self.socket.shutdown(Shutdown::Write).ok();
+    }
+
+    fn finish(&self) {
+        self.stop();
+        self.finished.call_once(|| {
+            let status = self.reap(keeper::STOP_LIMIT + SLACK);
+            if status.is_none() {
+                sys::kill(self.pid, libc::SIGKILL);
+                self.reap(keeper::KILL_LIMIT);
+            }
+            if !status.is_some_and(|status| status.success()) {
+                poll_until(keeper::KILL_LIMIT, || self.kill_orphans() == 0);
+            }
+        });
+    }
+
+    fn reap(&self, limit: Duration) -> Option<ExitStatus> {
+        let mut exit = None;
+        poll_until(limit, || {
+            let mut keepers = keepers();
+            exit = match sys::reap(Children::Only(self.pid)) {
+                Reaped::StillRunning => return false,
+                Reaped::Child(_, status) => Some(status),
+                // Where SIGCHLD is ignored, the kernel reaps for us.
+                Reaped::NoneLeft => Some(ExitStatus::default()),
+            };
+            keepers.retain(|&pid| pid != self.pid);
+            true
+        });
+        exit
+    }
+
+    /// Kills what fell to us when the keeper died, and says how many there were. Their own
+    /// children fall to us in turn, for the next round.
+    fn kill_orphans(&self) -> usize {
+        let keepers = keepers();
+        let own_session = Entry::of(own_pid()).map(|entry| entry.session);
+        // A shell that became the daemon by `exec` may have left it children that are not servers.
+        let is_orphan = |child: &&Entry| {
+            !keepers.contains(&child.pid)
+                && child.started >= self.started
+                && Some(child.session) != own_session
+        };
+        let orphans: Vec<Pid> = Table::read().children(own_pid()).filter(is_orphan).map(|c| c.pid).collect();
+        for &orphan in &orphans {
+            sys::kill(orphan, libc::SIGKILL);
+            sys::reap(Children::Only(orphan));
+        }
+        orphans.len()
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        self.finish();
+    }
+}
