@@ -1,1 +1,3 @@
 //! Defences against what a server says and does.
+
+pub mod environment;

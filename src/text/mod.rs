@@ -1,1 +1,22 @@
 //! Text for people: escaping, redaction and suggestions.
+
+mod credentials;
+mod encode;
+mod escape;
+mod redact;
+mod suggest;
+mod time;
+
+pub use credentials::{TOKEN_PREFIX, is_credential_name};
+pub use encode::{hex, percent_encode, random_token, sha256_hex};
+pub use escape::{escape_line, escape_text, is_invisible, strip_colours, truncate};
+pub use redact::{REDACTED, add_secret, redact, set_secrets};
+pub use suggest::{closest, did_you_mean};
+pub use time::rfc3339;
+
+/// A peer's text made fit to quote in a message: redacted, on one line, and at most `max_chars` long.
+///
+/// Redaction comes first, since half a secret would no longer be recognised.
+pub fn excerpt(text: &str, max_chars: usize) -> String {
+    escape_line(&truncate(&redact(text.trim()), max_chars)).into_owned()
+}

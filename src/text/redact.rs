@@ -1,0 +1,191 @@
+//! Removing credentials from text, by their shape and by their known values.
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::{PoisonError, RwLock};
+
+use super::{credentials, percent_encode};
+
+pub const REDACTED: &str = "[REDACTED]";
+
+/// A shorter value would match ordinary words.
+const MIN_SECRET_CHARS: usize = 8;
+const MAX_RECENT_SECRETS: usize = 512;
+
+static SECRETS: RwLock<Secrets> = RwLock::new(Secrets::new());
+
+/// Replaces each credential in `text` with [`REDACTED`], in linear time. Borrows when there is none.
+pub fn redact(text: &str) -> Cow<'_, str> {
+    SECRETS.read().unwrap_or_else(PoisonError::into_inner).redact(text)
+}
+
+/// Replaces the configured secret values, at start and at each reload.
+pub fn set_secrets<S: AsRef<str>>(values: impl IntoIterator<Item = S>) {
+    let spellings = values.into_iter().flat_map(|value| spellings(value.as_ref())).collect();
+    SECRETS.write().unwrap_or_else(PoisonError::into_inner).configure(spellings);
+}
+
+/// Adds a secret learnt while running, such as an access token.
+pub fn add_secret(value: &str) {
+    SECRETS.write().unwrap_or_else(PoisonError::into_inner).remember(spellings(value));
+}
+
+struct Secrets {
+    configured: Vec<String>,
+    /// Oldest first.
+    recent: VecDeque<String>,
+}
+
+impl Secrets {
+    const fn new() -> Self {
+        Self { configured: Vec::new(), recent: VecDeque::new() }
+    }
+
+    fn configure(&mut self, mut spellings: Vec<String>) {
+        spellings.sort_unstable();
+        spellings.dedup();
+        // A server that is being replaced can still print the secret it was started with.
+        let mut retired = std::mem::replace(&mut self.configured, spellings);
+        retired.retain(|old| self.configured.binary_search(old).is_err());
+        self.remember(retired);
+    }
+
+    fn remember(&mut self, spellings: Vec<String>) {
+        self.recent.retain(|known| !spellings.contains(known));
+        self.recent.extend(spellings);
+        self.recent.drain(..self.recent.len().saturating_sub(MAX_RECENT_SECRETS));
+    }
+
+    fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let mut spans = credentials::find(text);
+        for secret in self.configured.iter().chain(&self.recent) {
+            if text.contains(secret.as_str()) {
+                spans.extend(text.match_indices(secret.as_str()).map(|(at, _)| at..at + secret.len()));
+            }
+        }
+        if spans.is_empty() { Cow::Borrowed(text) } else { Cow::Owned(blank_out(text, spans)) }
+    }
+}
+
+fn blank_out(text: &str, mut spans: Vec<Range<usize>>) -> String {
+    spans.sort_unstable_by_key(|span| span.start);
+    let mut clean = String::with_capacity(text.len());
+    let mut copied = 0;
+    for span in spans {
+        if span.start >= copied {
+            clean.extend([&text[copied..span.start], REDACTED]);
+        }
+        copied = copied.max(span.end);
+    }
+    clean + &text[copied..]
+}
+
+/// The ways a value turns up in an error: as it is, line by line, without its scheme, in JSON, in a URL.
+fn spellings(value: &str) -> Vec<String> {
+    let value = value.trim();
+    let without_scheme = value
+        .split_once(' ')
+        .filter(|(scheme, _)| ["bearer", "basic", "token"].iter().any(|s| scheme.eq_ignore_ascii_case(s)))
+        .map_or(value, |(_, credential)| credential.trim_start());
+    if without_scheme.chars().count() < MIN_SECRET_CHARS {
+        return (value.chars().count() >= MIN_SECRET_CHARS).then(|| value.to_owned()).into_iter().collect();
+    }
+    let value = without_scheme;
+    let json = serde_json::Value::from(value).to_string();
+    let mut spellings = vec![value.to_owned(), json[1..json.len() - 1].to_owned(), percent_encode(value)];
+    let lines = value.lines().map(str::trim).filter(|line| line.chars().count() >= MIN_SECRET_CHARS);
+    spellings.extend(lines.map(str::to_owned));
+    spellings.sort_unstable();
+    spellings.dedup();
+    spellings
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+    use crate::text::is_credential_name;
+
+    #[test]
+    fn credentials_are_removed_whole() {
+        for (text, expected) in [
+            ("bad key sk-proj-AbC123-x_y.", "bad key #."),
+            ("ghp_abc123 github_pat_11AB_cd gho_abcd", "# # #"),
+            ("\x1b[31msk-abcdef12\x1b[0m", "\x1b[31m#\x1b[0m"),
+            ("sent bearer abc.def, refused", "sent bearer #, refused"),
+            ("Authorization: Token abc def\nHost: h", "Authorization: #\nHost: h"),
+            ("with Basic dXNlcjpwYXNz1 or Basic dTpwdw== ok", "with Basic dXNlcjpwYXNz1 or Basic # ok"),
+            ("postgres://me:p@ss@db:5432/x", "postgres://me:#@db:5432/x"),
+            ("/v1?access_token=a&x=1&key=b", "/v1?access_token=#&x=1&key=#"),
+            ("API_KEY=é; PGPASSWORD=x secret = 'a b'", "API_KEY=#; PGPASSWORD=# secret = '#'"),
+            (r#"{"token":"a\"b","apiKey": "c","n":1}"#, r##"{"token":"#","apiKey": "#","n":1}"##),
+            (r#"body {\"password\":\"a b\"}"#, r##"body {\"password\":\"#\"}"##),
+            (r#"{"password":1234}"#, r#"{"password":#}"#),
+            ("password: hunter2 and token: 9f8e7d6c5b", "password: # and token: #"),
+            (r"failed\nkey=abc", r"failed\nkey=#"),
+            ("eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2ln ok", "# ok"),
+            ("a -----BEGIN EC PRIVATE KEY-----\nMHc\n-----END EC PRIVATE KEY----- b", "a # b"),
+        ] {
+            let clean = Secrets::new().redact(text);
+            assert_eq!(clean, expected.replace('#', REDACTED));
+            assert_eq!(Secrets::new().redact(&clean), clean, "redacting twice");
+        }
+    }
+
+    #[test]
+    fn ordinary_text_is_left_alone() {
+        for text in [
+            "a risk-free task-runner with sk-learn",
+            "monkey=1 max_tokens=100 token_count=3 PWD=/srv",
+            "Unexpected token: } and unknown key: 'colour'",
+            "a Bearer token is required; basic usage",
+            r#"Bearer realm="mcp", error="invalid_token""#,
+            "Authorization: Bearer ${TOKEN}",
+            "https://example.com:8443/a@b ssh://git@example.com",
+            r#"{"token":null,"auth":{"type":"oauth"}} auth: oauth"#,
+            "Token::new() if key == 1",
+        ] {
+            assert!(matches!(Secrets::new().redact(text), Cow::Borrowed(_)), "{text}");
+        }
+    }
+
+    #[test]
+    fn known_values_are_removed_in_each_spelling() {
+        let mut secrets = Secrets::new();
+        secrets.configure(["Bearer p/w\"rd-123", "short", "abcdefgh", "efghijkl"].map(spellings).concat());
+        let text = r#"p/w"rd-123 p/w\"rd-123 p%2Fw%22rd-123 short abcdefghijkl"#;
+        let expected = "# # # short #".replace('#', REDACTED);
+        assert_eq!(secrets.redact(text), expected);
+        secrets.configure(Vec::new());
+        assert_eq!(secrets.redact(text), expected, "after a reload");
+    }
+
+    #[test]
+    fn names_of_credentials() {
+        for name in ["GITHUB_TOKEN", "X-Api-Key", "clientSecret", "PGPASSWORD", "SECRET_KEY_BASE", "KEY_2"] {
+            assert!(is_credential_name(name), "{name}");
+        }
+        for name in ["MONKEY", "PATH", "PWD", "TOKEN_URL", "SSH_KEY_PATH", "MAX_TOKENS", "AUTHOR", ""] {
+            assert!(!is_credential_name(name), "{name}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(6), cases: 2000, ..Config::default() })]
+
+        #[test]
+        fn a_known_value_never_survives(
+            parts in prop::collection::vec(prop::sample::select(vec![
+                "token", "key", "=", ":", "://", "@", "\"", "'", "\\", " ", "\n", "é", "Bearer ", "Basic ",
+                "sk-", "eyJ", "-----BEGIN ", "PRIVATE KEY-----", "n", "%", "Cookie", "planted-value",
+            ]), 0..24)
+        ) {
+            let mut secrets = Secrets::new();
+            secrets.remember(spellings("planted-value"));
+            prop_assert!(!secrets.redact(&parts.concat()).contains("planted-value"));
+        }
+    }
+}
