@@ -1,0 +1,229 @@
+//! Sends requests, on connections that are kept alive.
+
+use std::borrow::Cow;
+use std::ops::Deref;
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use ureq::http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH, TRANSFER_ENCODING};
+use ureq::http::{self, HeaderMap, HeaderName, HeaderValue, Method};
+
+use super::encoding::form_encode;
+use super::error::{Cause, Error};
+use super::line::{Cancel, Line, Terms};
+use super::response::{Reply, Response};
+use super::tls::Tls;
+use super::url::Url;
+use super::wire;
+use crate::config::TlsConfig;
+
+pub(super) const USER_AGENT: &str = concat!("hermesd/", env!("CARGO_PKG_VERSION"));
+const MAX_REDIRECTS: usize = 5;
+const MAX_IDLE_AGENTS: usize = 64;
+const MAX_JSON_REPLY: usize = 16 << 20;
+
+/// POSTs `body` with the system's CAs and proxies, and reads up to 16 MiB of the answer.
+/// A status of 400 or more is a `Reply` like any other.
+pub fn post_json(
+    url: &str,
+    headers: &[(&str, &str)],
+    body: &[u8],
+    deadline: Instant,
+) -> Result<Reply, Error> {
+    let url = Url::parse(url)?;
+    let request =
+        headers.iter().fold(Request::post_json(&url, body), |r, (name, value)| r.header(name, value));
+    Client::shared().send(&request.deadline(deadline))?.into_reply(MAX_JSON_REPLY)
+}
+
+pub struct Request<'a> {
+    method: Method,
+    url: &'a Url,
+    headers: HeaderMap,
+    /// The first header that HTTP cannot carry. Sending reports it.
+    bad_header: Option<String>,
+    body: Option<Cow<'a, [u8]>>,
+    deadline: Option<Instant>,
+    cancel: Option<&'a Cancel>,
+}
+
+impl<'a> Request<'a> {
+    pub fn get(url: &'a Url) -> Self {
+        Self::new(Method::GET, url, None)
+    }
+
+    pub fn delete(url: &'a Url) -> Self {
+        Self::new(Method::DELETE, url, None)
+    }
+
+    pub fn post_json(url: &'a Url, body: &'a [u8]) -> Self {
+        Self::new(Method::POST, url, Some(body.into())).header("content-type", "application/json")
+    }
+
+    pub fn post_form(url: &'a Url, fields: &[(impl AsRef<str>, impl AsRef<str>)]) -> Self {
+        Self::new(Method::POST, url, Some(form_encode(fields).into_bytes().into()))
+            .header("content-type", "application/x-www-form-urlencoded")
+    }
+
+    fn new(method: Method, url: &'a Url, body: Option<Cow<'a, [u8]>>) -> Self {
+        let mut headers = HeaderMap::with_capacity(12);
+        headers.insert(http::header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
+        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        let request = Self { method, url, headers, bad_header: None, body, deadline: None, cancel: None };
+        match url.basic_auth() {
+            Some(login) => request.header(AUTHORIZATION.as_str(), login),
+            None => request,
+        }
+    }
+
+    /// Sets a header, replacing one of the same name. Those that frame the body are ignored.
+    pub fn header(mut self, name: &str, value: &str) -> Self {
+        match (HeaderName::try_from(name), HeaderValue::try_from(value.trim())) {
+            (Ok(CONTENT_LENGTH | TRANSFER_ENCODING), _) => {}
+            (Ok(key), Ok(value)) if self.headers.try_insert(&key, value.clone()).is_ok() => {}
+            _ => self.bad_header = self.bad_header.or_else(|| Some(name.to_owned())),
+        }
+        self
+    }
+
+    /// Covers everything, from the name lookup to the end of the body.
+    pub fn deadline(self, deadline: Instant) -> Self {
+        Self { deadline: Some(deadline), ..self }
+    }
+
+    pub fn cancel(self, cancel: &'a Cancel) -> Self {
+        Self { cancel: Some(cancel), ..self }
+    }
+}
+
+/// Clones share their connections. Any number of threads may send at once.
+#[derive(Clone)]
+pub struct Client(Arc<Pool>);
+
+struct Pool {
+    tls: Arc<Tls>,
+    idle: Mutex<Vec<Lane>>,
+}
+
+/// An agent that serves one request at a time, so that its connections know whose terms apply.
+#[derive(Clone)]
+pub(super) struct Lane {
+    agent: ureq::Agent,
+    pub line: Arc<Line>,
+}
+
+impl Client {
+    /// Reads no file until HTTPS is used.
+    pub fn new(settings: TlsConfig) -> Self {
+        Self(Arc::new(Pool { tls: Arc::new(Tls::new(settings)), idle: Mutex::default() }))
+    }
+
+    /// The process's client for services that have no TLS settings of their own.
+    pub fn shared() -> &'static Self {
+        static SHARED: LazyLock<Client> = LazyLock::new(|| Client::new(TlsConfig::default()));
+        &SHARED
+    }
+
+    /// Returns when the head of the answer has come. Redirects are followed within the origin only,
+    /// so no header or body reaches a host that it was not meant for.
+    pub fn send(&self, request: &Request) -> Result<Response, Error> {
+        let refuse = |cause, sent| Error { cause, sent, origin: request.url.origin() };
+        if let Some(name) = &request.bad_header {
+            return Err(refuse(Cause::Header(name.clone()), false));
+        }
+        let mut url = Cow::Borrowed(request.url);
+        for _ in 0..=MAX_REDIRECTS {
+            let response = self.send_once(request, &url)?;
+            let (status @ (301..=303 | 307 | 308), Some(location)) =
+                (response.status(), response.header("location"))
+            else {
+                return Ok(response);
+            };
+            // 303 alone says that the request was acted on.
+            let acted = status == 303 && request.method != Method::GET;
+            let target = url.join(location).map_err(|error| refuse(Cause::Url(error), acted))?;
+            if acted || !target.same_origin(&url) {
+                return Err(refuse(Cause::Redirect(advice(&url, &target)), acted));
+            }
+            response.discard();
+            url = Cow::Owned(target);
+        }
+        Err(refuse(Cause::RedirectLoop, false))
+    }
+
+    fn send_once(&self, request: &Request, url: &Url) -> Result<Response, Error> {
+        let lease = self.lease(url);
+        *lease.line.terms() =
+            Terms { deadline: request.deadline, cancel: request.cancel.cloned(), sent: false };
+        let mut head = http::Request::new(());
+        *head.method_mut() = request.method.clone();
+        *head.uri_mut() = url.uri().clone();
+        *head.headers_mut() = request.headers.clone();
+        let outcome = match request.body.as_deref() {
+            Some(body) => lease.agent.run(head.map(|()| body)),
+            None => lease.agent.run(head),
+        };
+        match outcome {
+            Ok(response) => Ok(Response::new(response, lease)),
+            Err(error) => Err(lease.error(error.into())),
+        }
+    }
+
+    fn lease(&self, url: &Url) -> Lease {
+        let idle = self.idle().pop();
+        let lane = idle.unwrap_or_else(|| {
+            let line = Arc::<Line>::default();
+            Lane { agent: wire::agent(self.0.tls.clone(), line.clone()), line }
+        });
+        Lease { lane, client: self.clone(), url: url.clone() }
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<Lane>> {
+        self.0.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The URL to configure instead. A server behind a TLS terminator writes `http://` for itself.
+fn advice(from: &Url, target: &Url) -> String {
+    if from.is_https() && !target.is_https() && from.host() == target.host() {
+        format!("{}{} (by way of plain HTTP)", from.origin(), target.path())
+    } else {
+        target.to_string()
+    }
+}
+
+/// A lane in use. It returns to its client when dropped.
+pub(super) struct Lease {
+    lane: Lane,
+    client: Client,
+    url: Url,
+}
+
+impl Lease {
+    pub fn error(&self, cause: Cause) -> Error {
+        let cause = if self.line.is_cancelled() { Cause::Cancelled } else { cause };
+        Error { sent: self.line.terms().sent && !cause.voids_request(), cause, origin: self.url.origin() }
+    }
+
+    pub fn url(&self) -> &Url {
+        &self.url
+    }
+}
+
+impl Deref for Lease {
+    type Target = Lane;
+
+    fn deref(&self) -> &Lane {
+        &self.lane
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.line.hang_up();
+        let mut idle = self.client.idle();
+        if idle.len() < MAX_IDLE_AGENTS {
+            idle.push(self.lane.clone());
+        }
+    }
+}

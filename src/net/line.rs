@@ -1,0 +1,104 @@
+//! What a request in flight shares with the thread that may cancel it.
+
+use std::io;
+use std::net::{Shutdown, TcpStream};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::{Duration, Instant};
+
+use super::error::Cause;
+
+/// Ends a request from another thread, in whatever phase it is. Clones are the same switch, and
+/// it stays on: later requests that carry it fail at once. It serves one request at a time.
+#[derive(Clone, Default)]
+pub struct Cancel(Arc<Switch>);
+
+#[derive(Default)]
+struct Switch {
+    state: Mutex<Switched>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct Switched {
+    cancelled: bool,
+    socket: Weak<TcpStream>,
+}
+
+impl Cancel {
+    pub fn cancel(&self) {
+        let mut state = self.state();
+        state.cancelled = true;
+        if let Some(socket) = state.socket.upgrade() {
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+        self.0.changed.notify_all();
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.state().cancelled
+    }
+
+    /// Waits for `duration`. Returns false, early, if cancelled.
+    pub fn sleep(&self, duration: Duration) -> bool {
+        self.wait_for(duration, || false);
+        !self.is_cancelled()
+    }
+
+    /// Returns when cancelled, after `limit`, or when `done` holds after a [`Self::wake`].
+    pub(super) fn wait_for(&self, limit: Duration, done: impl Fn() -> bool) {
+        drop(self.0.changed.wait_timeout_while(self.state(), limit, |state| !state.cancelled && !done()));
+    }
+
+    pub(super) fn wake(&self) {
+        let _state = self.state();
+        self.0.changed.notify_all();
+    }
+
+    fn state(&self) -> MutexGuard<'_, Switched> {
+        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The terms of the one request that an agent is serving, where its connections can read them.
+#[derive(Default)]
+pub(super) struct Line(Mutex<Terms>);
+
+#[derive(Default)]
+pub(super) struct Terms {
+    pub deadline: Option<Instant>,
+    pub cancel: Option<Cancel>,
+    pub sent: bool,
+}
+
+impl Line {
+    pub fn terms(&self) -> MutexGuard<'_, Terms> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Puts `socket` within reach of the request's [`Cancel`], and says how long it may block.
+    pub fn use_socket(&self, socket: &Arc<TcpStream>) -> io::Result<Option<Duration>> {
+        let terms = self.terms();
+        if let Some(cancel) = &terms.cancel {
+            let mut state = cancel.state();
+            if state.cancelled {
+                return Err(Cause::Cancelled.into());
+            }
+            state.socket = Arc::downgrade(socket);
+        }
+        match terms.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
+            Some(Duration::ZERO) => Err(Cause::Timeout.into()),
+            left => Ok(left),
+        }
+    }
+
+    /// Ends the request, so that a late cancel cannot cut a connection that serves the next one.
+    pub fn hang_up(&self) {
+        if let Some(cancel) = self.terms().cancel.take() {
+            cancel.state().socket = Weak::new();
+        }
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.terms().cancel.as_ref().is_some_and(Cancel::is_cancelled)
+    }
+}

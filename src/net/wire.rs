@@ -1,0 +1,218 @@
+//! Puts our connections under ureq. Every use of its `unversioned` traits is in this file.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use ureq::Agent;
+use ureq::config::Config;
+use ureq::http::Uri;
+use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
+use ureq::unversioned::transport::{
+    Buffers, ConnectionDetails, Connector, LazyBuffers, NextTimeout, Transport,
+};
+
+use super::dial::Connection;
+use super::error::Cause;
+use super::line::Line;
+use super::proxy::Proxy;
+use super::tls::Tls;
+use super::url::Url;
+
+const MAX_HEAD: usize = 64 * 1024;
+/// A little more than a head, so that an endless one is reported as such.
+const INPUT_BUFFER: usize = MAX_HEAD + 1024;
+/// Also the longest request header.
+const OUTPUT_BUFFER: usize = 32 * 1024;
+/// Under the 60 s after which common load balancers drop an idle connection.
+const MAX_IDLE: Duration = Duration::from_secs(55);
+/// Node and uvicorn close an idle connection after 5 s. A request that crossed their goodbye
+/// could not be told from one that ran, so a connection of about that age is not used.
+const CLOSING_TIME: Range<Duration> = Duration::from_millis(4500)..Duration::from_millis(6500);
+
+/// An agent whose connections follow the terms on `line`.
+pub(super) fn agent(tls: Arc<Tls>, line: Arc<Line>) -> Agent {
+    let config = Config::builder()
+        .http_status_as_error(false)
+        .max_redirects(0)
+        .proxy(None)
+        .max_response_header_size(MAX_HEAD)
+        .max_idle_age(MAX_IDLE)
+        .build();
+    Agent::with_parts(config, Dialer { tls, line }, NoLookup)
+}
+
+/// ureq would resolve before every request. [`Dialer`] does it for new connections only.
+#[derive(Debug)]
+struct NoLookup;
+
+impl Resolver for NoLookup {
+    fn resolve(&self, _: &Uri, _: &Config, _: NextTimeout) -> Result<ResolvedSocketAddrs, ureq::Error> {
+        Ok(self.empty())
+    }
+}
+
+struct Dialer {
+    tls: Arc<Tls>,
+    line: Arc<Line>,
+}
+
+impl Dialer {
+    fn dial(&self, url: &Url) -> Result<Wire, Cause> {
+        let mut relay = None;
+        let connection = match Proxy::for_url(url)? {
+            None => Connection::open(url, &self.tls, &self.line)?,
+            Some(proxy) => {
+                let blame = |cause| Cause::Proxy(proxy.variable, Box::new(cause));
+                let mut connection = Connection::open(&proxy.url, &self.tls, &self.line).map_err(blame)?;
+                if url.is_https() {
+                    connection.tunnel(url, &proxy.headers()).map_err(blame)?;
+                } else {
+                    relay = Some(Relay { origin: url.origin(), headers: proxy.headers() });
+                }
+                connection.secured_for(url, &self.tls)?
+            }
+        };
+        Ok(Wire {
+            connection,
+            line: self.line.clone(),
+            buffers: LazyBuffers::new(INPUT_BUFFER, OUTPUT_BUFFER),
+            unsent: Vec::new(),
+            phase: Phase::Idle(Instant::now()),
+            relay,
+            is_tls: url.is_https(),
+        })
+    }
+}
+
+impl Connector for Dialer {
+    type Out = Wire;
+
+    fn connect(&self, details: &ConnectionDetails, _: Option<()>) -> Result<Option<Wire>, ureq::Error> {
+        let wire = Url::parse(&details.uri.to_string()).map_err(Cause::Url).and_then(|url| self.dial(&url));
+        Ok(Some(wire.map_err(io::Error::from)?))
+    }
+}
+
+/// Plain HTTP is relayed by a proxy, not tunnelled: most allow `CONNECT` to port 443 only.
+struct Relay {
+    origin: String,
+    headers: String,
+}
+
+impl Relay {
+    /// Gives the request line its absolute form, and adds the proxy's headers after it.
+    fn address(&self, head: &mut Vec<u8>) {
+        if let (Some(space), Some(end)) = (memchr::memchr(b' ', head), memchr::memchr(b'\n', head)) {
+            head.splice(end + 1..end + 1, self.headers.bytes());
+            head.splice(space + 1..space + 1, self.origin.bytes());
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Idle(Instant),
+    Sending,
+    Receiving,
+    /// The server hung up while we wrote. It may have said why first, so we still read.
+    Rejected,
+}
+
+struct Wire {
+    connection: Connection,
+    line: Arc<Line>,
+    buffers: LazyBuffers,
+    /// ureq hands over head and body apart. Held here, a small request leaves in one packet.
+    unsent: Vec<u8>,
+    phase: Phase,
+    relay: Option<Relay>,
+    is_tls: bool,
+}
+
+impl Wire {
+    fn flush(&mut self) -> io::Result<()> {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset};
+        let stream = &mut self.connection.stream;
+        let outcome = stream.write_all(&self.unsent).and_then(|()| stream.flush());
+        self.unsent.clear();
+        match outcome {
+            Err(error) if matches!(error.kind(), BrokenPipe | ConnectionReset) => {
+                self.phase = Phase::Rejected;
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn is_quiet(&self) -> io::Result<bool> {
+        let socket = &self.connection.socket;
+        socket.set_nonblocking(true)?;
+        let quiet = socket.peek(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
+        socket.set_nonblocking(false)?;
+        Ok(quiet)
+    }
+}
+
+impl Transport for Wire {
+    fn buffers(&mut self) -> &mut dyn Buffers {
+        &mut self.buffers
+    }
+
+    fn transmit_output(&mut self, amount: usize, _: NextTimeout) -> Result<(), ureq::Error> {
+        if self.unsent.len() >= OUTPUT_BUFFER {
+            self.flush()?;
+        }
+        if self.phase == Phase::Rejected {
+            return Ok(());
+        }
+        self.unsent.extend_from_slice(&self.buffers.output()[..amount]);
+        if let (Phase::Idle(_), Some(relay)) = (self.phase, &self.relay) {
+            relay.address(&mut self.unsent);
+        }
+        self.phase = Phase::Sending;
+        Ok(())
+    }
+
+    fn await_input(&mut self, _: NextTimeout) -> Result<bool, ureq::Error> {
+        if self.phase == Phase::Sending {
+            self.phase = Phase::Receiving;
+            self.flush()?;
+            self.line.terms().sent = self.phase == Phase::Receiving;
+        }
+        let amount = self.connection.stream.read(self.buffers.input_append_buf())?;
+        self.buffers.input_appended(amount);
+        Ok(amount > 0)
+    }
+
+    /// Asked when the connection enters the pool and again when it leaves. Only the second counts.
+    fn is_open(&mut self) -> bool {
+        match self.phase {
+            Phase::Receiving => {
+                self.phase = Phase::Idle(Instant::now());
+                true
+            }
+            Phase::Idle(since) => {
+                !CLOSING_TIME.contains(&since.elapsed()) && self.is_quiet().unwrap_or(false)
+            }
+            Phase::Sending | Phase::Rejected => false,
+        }
+    }
+
+    fn is_tls(&self) -> bool {
+        self.is_tls
+    }
+}
+
+impl fmt::Debug for Dialer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Dialer")
+    }
+}
+
+impl fmt::Debug for Wire {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.connection.socket.fmt(f)
+    }
+}
