@@ -1,1 +1,89 @@
-//! hermesctl: a file per command group, and rendering.
+//! hermesctl: a file per command group, and rendering. Knows the daemon only through its sockets.
+
+// What commands are built from.
+mod args;
+mod command;
+mod context;
+mod control;
+mod help;
+mod input;
+mod launch;
+mod output;
+mod session;
+mod table;
+
+// The commands.
+mod serve;
+
+use std::ffi::OsString;
+use std::io;
+use std::process::ExitCode;
+
+use args::Args;
+use command::{Command, Error, Flag, GLOBAL_FLAGS, Outcome};
+use context::Context;
+use control::Control;
+use output::Style;
+use session::Session;
+use table::{Cell, Table};
+
+use crate::protocol::{Failure, Kind};
+
+/// Every command, under its heading in `--help`.
+const GROUPS: &[(&str, &[Command])] = &[("Use tools", &[serve::SERVE])];
+
+fn commands() -> impl Iterator<Item = &'static Command> {
+    GROUPS.iter().flat_map(|(_, commands)| *commands)
+}
+
+pub fn main() -> ExitCode {
+    let line: Vec<OsString> = std::env::args_os().skip(1).collect();
+    let mentions_json = line.iter().take_while(|word| *word != "--").any(|word| word == "--json");
+    match Args::parse(line) {
+        Ok(args) => {
+            let context = Context::new(&args);
+            conclude(&context, run(&context, args))
+        }
+        Err(failure) => conclude(&Context::for_output(mentions_json), Err(failure.into())),
+    }
+}
+
+fn run(context: &Context, args: Args) -> Outcome {
+    match args.command() {
+        _ if args.has("version") => context.print(concat!("hermesctl ", env!("CARGO_PKG_VERSION"))),
+        Some(command) if args.has("help") => help::command(context, command),
+        Some(command) => return (command.run)(context, args),
+        None if args.has("help") => help::overview(context),
+        None => return Err(args.misuse("missing COMMAND").into()),
+    }
+    Ok(())
+}
+
+/// Reports how the command ended.
+fn conclude(context: &Context, outcome: Outcome) -> ExitCode {
+    let kind = match (outcome, context.output_error.get()) {
+        (Err(Error::Reported(kind)), _) => kind,
+        (Err(Error::Failed(failure)), _) => {
+            report(context, &failure);
+            failure.kind
+        }
+        (Ok(()), Some(error)) if error.kind() != io::ErrorKind::BrokenPipe => {
+            complain(context, &format!("can't write to standard output: {error}"));
+            Kind::Usage
+        }
+        (Ok(()), _) => return ExitCode::SUCCESS,
+    };
+    kind.exit_code().into()
+}
+
+fn report(context: &Context, failure: &Failure) {
+    if context.json {
+        context.print_json(&serde_json::json!({ "error": failure }));
+    } else {
+        complain(context, &failure.message);
+    }
+}
+
+fn complain(context: &Context, message: &str) {
+    context.note_styled(&[(Style::Bad, "hermesctl: "), (Style::Plain, message)]);
+}

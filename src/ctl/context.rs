@@ -1,0 +1,104 @@
+//! What every command is given: the global options, and the way to its daemon.
+
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use super::control::Control;
+use super::session::Session;
+use super::{Args, launch};
+use crate::config::{Instance, Paths, with_socket_path};
+use crate::protocol::{Failure, Kind};
+
+#[derive(Default)]
+pub struct Context {
+    pub json: bool,
+    config: Option<PathBuf>,
+    socket: Option<PathBuf>,
+    paths: OnceLock<Result<Paths, Failure>>,
+    pub(super) output_error: OnceLock<io::Error>,
+}
+
+impl Context {
+    pub(super) fn new(args: &Args) -> Self {
+        Self {
+            json: args.has("json"),
+            config: args.path("config"),
+            socket: args.path("socket"),
+            ..Self::default()
+        }
+    }
+
+    /// For reporting that the command line could not be parsed.
+    pub(super) fn for_output(json: bool) -> Self {
+        Self { json, ..Self::default() }
+    }
+
+    pub fn paths(&self) -> Result<&Paths, Failure> {
+        let resolve = || {
+            Paths::for_client(self.config.clone(), self.socket.clone())
+                .map_err(|error| Failure::new(Kind::Config, error.to_string()))
+        };
+        self.paths.get_or_init(resolve).as_ref().map_err(Clone::clone)
+    }
+
+    /// The control API, of a daemon that is started if need be.
+    pub fn control(&self) -> Result<Control, Failure> {
+        let socket = &self.paths()?.control_socket;
+        self.reach(socket).map(|_| Control::new(socket.clone()))
+    }
+
+    /// The control API, if the daemon runs.
+    pub fn running_control(&self) -> Result<Option<Control>, Failure> {
+        let paths = self.paths()?;
+        Ok(connect(paths, &paths.control_socket)?.map(|_| Control::new(paths.control_socket.clone())))
+    }
+
+    /// The control API, for a command that has no reason to start a daemon.
+    pub fn existing_control(&self) -> Result<Control, Failure> {
+        let paths = self.paths()?;
+        self.running_control()?.ok_or_else(|| not_running(paths, &paths.control_socket))
+    }
+
+    /// A connection to `mcp.sock`, of a daemon that is started if need be.
+    pub fn mcp(&self) -> Result<Session, Failure> {
+        self.reach(&self.paths()?.mcp_socket()).map(Session::new)
+    }
+
+    fn reach(&self, socket: &Path) -> Result<UnixStream, Failure> {
+        let paths = self.paths()?;
+        match connect(paths, socket)? {
+            Some(stream) => Ok(stream),
+            None if paths.starts_on_demand() => launch::start(paths, || connect(paths, socket)),
+            None => Err(not_running(paths, socket)),
+        }
+    }
+}
+
+/// `None` when nothing listens there.
+pub(super) fn connect(paths: &Paths, socket: &Path) -> Result<Option<UnixStream>, Failure> {
+    let error = match with_socket_path(socket, |path| UnixStream::connect(path)) {
+        Ok(stream) => return Ok(Some(stream)),
+        Err(error) => error,
+    };
+    let remedy = match error.kind() {
+        io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => return Ok(None),
+        io::ErrorKind::PermissionDenied if paths.instance != Instance::System => "; it is another user's",
+        io::ErrorKind::PermissionDenied if socket == paths.control_socket => "; run this command with sudo",
+        io::ErrorKind::PermissionDenied => "; join the group hermesd, then log in again",
+        _ => "",
+    };
+    Err(Failure::new(Kind::NoDaemon, format!("can't connect to {}: {error}{remedy}", socket.display())))
+}
+
+pub(super) fn not_running(paths: &Paths, socket: &Path) -> Failure {
+    let remedy = if paths.socket_named {
+        format!("start one with 'hermesd --socket {}'", paths.control_socket.display())
+    } else if paths.instance == Instance::System {
+        "start it with 'sudo systemctl start hermesd'".to_owned()
+    } else {
+        "any command that needs it starts it, such as 'hermesctl tools'".to_owned()
+    };
+    Failure::new(Kind::NoDaemon, format!("no daemon is running at {}; {remedy}", socket.display()))
+}

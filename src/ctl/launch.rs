@@ -1,0 +1,101 @@
+//! Starting the user's daemon on demand.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use crate::config::{Instance, Paths};
+use crate::protocol::{Failure, Kind};
+use crate::{process, store};
+
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+const MAX_EXCERPT_BYTES: u64 = 4096;
+const UNIT: &str = "hermesd.service";
+
+/// Starts the daemon and waits until `connect` reaches it.
+pub fn start(
+    paths: &Paths,
+    connect: impl Fn() -> Result<Option<UnixStream>, Failure>,
+) -> Result<UnixStream, Failure> {
+    let failed = |error: io::Error| Failure::new(Kind::NoDaemon, format!("can't start the daemon: {error}"));
+    // Simultaneous starters take turns, and all but the first find the daemon running.
+    let turn = store::append(&paths.control_socket.with_file_name("start.lock")).map_err(failed)?;
+    turn.lock().map_err(failed)?;
+    if let Some(stream) = connect()? {
+        return Ok(stream);
+    }
+    if has_enabled_unit(paths)
+        && start_unit()
+        && let Some(stream) = connect()?
+    {
+        return Ok(stream);
+    }
+
+    let log_path = paths.state.join("hermesd.log");
+    let log = store::append(&log_path).map_err(failed)?;
+    let logged_before = log.metadata().map_err(failed)?.len();
+    let mut command = process::own_executable("hermesd");
+    command.args(paths.daemon_arguments()).env("HERMES_HOME", &paths.home).current_dir("/").stderr(log);
+    // The arguments hold the absolute form of what this may give as a relative path.
+    command.env_remove("HERMESD_CONFIG");
+    let daemon = process::start_detached(command).map_err(failed)?;
+
+    let (began, mut pause) = (Instant::now(), Duration::from_millis(1));
+    while began.elapsed() < START_TIMEOUT {
+        // Asked first: a daemon started by hand at the same moment makes ours exit, and serves as well.
+        let exited = daemon.has_exited();
+        if let Some(stream) = connect()? {
+            return Ok(stream);
+        } else if exited {
+            return Err(explain_exit(&log_path, logged_before));
+        }
+        thread::sleep(pause);
+        pause = (pause * 5 / 4).min(LONGEST_PAUSE);
+    }
+    let late = format!("no socket after {} s; see {}", START_TIMEOUT.as_secs(), log_path.display());
+    Err(failed(io::Error::other(late)))
+}
+
+fn explain_exit(log: &Path, from: u64) -> Failure {
+    let said = read_from(log, from).unwrap_or_default();
+    let message = match String::from_utf8_lossy(&said).trim() {
+        "" => format!("the daemon exited as it started; see {}", log.display()),
+        said => format!("the daemon exited as it started:\n{said}"),
+    };
+    Failure::new(Kind::NoDaemon, message)
+}
+
+/// The end of the file, going back no further than `from`.
+fn read_from(path: &Path, from: u64) -> io::Result<Vec<u8>> {
+    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+    let length = file.metadata()?.len();
+    file.seek(SeekFrom::Start(from.max(length.saturating_sub(MAX_EXCERPT_BYTES))))?;
+    file.take(MAX_EXCERPT_BYTES).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Whether systemd's user unit is enabled and would be this daemon, the one of `~/.hermes`.
+fn has_enabled_unit(paths: &Paths) -> bool {
+    let Some(home) = env::var_os("HOME").map(PathBuf::from) else { return false };
+    let user_config = env::var_os("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from);
+    let enabled_in = |root: &Path| root.join("systemd/user/default.target.wants").join(UNIT).exists();
+    paths.instance == Instance::User
+        && paths.home == home.join(".hermes")
+        && (enabled_in(&user_config) || enabled_in(Path::new("/etc")))
+}
+
+/// Returns once the unit is ready. Fails where there is no user manager to ask, as under cron.
+fn start_unit() -> bool {
+    let mut systemctl = Command::new("systemctl");
+    systemctl
+        .args(["--user", "start", UNIT])
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    systemctl.status().is_ok_and(|status| status.success())
+}

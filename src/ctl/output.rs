@@ -1,0 +1,164 @@
+//! Printing. Results go to stdout and the rest to stderr; a server's text never drives the terminal.
+
+use std::env;
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
+
+use serde::Serialize;
+
+use super::{Context, Table};
+use crate::sys::terminal;
+use crate::text;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Style {
+    #[default]
+    Plain,
+    Bold,
+    Dim,
+    Good,
+    Caution,
+    Bad,
+}
+
+impl Style {
+    /// Appends `text`, which the caller has escaped.
+    pub(super) fn paint(self, text: &str, colour: bool, out: &mut String) {
+        let code = match self {
+            _ if !colour || text.is_empty() => return out.push_str(text),
+            Self::Plain => return out.push_str(text),
+            Self::Bold => "1",
+            Self::Dim => "2",
+            Self::Good => "32",
+            Self::Caution => "33",
+            Self::Bad => "31",
+        };
+        out.extend(["\x1b[", code, "m", text, "\x1b[0m"]);
+    }
+}
+
+/// Whether `stream` is a terminal that moves its cursor when told to.
+pub(super) fn is_capable(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+fn wants_colour(stream: &impl IsTerminal) -> bool {
+    is_capable(stream) && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+fn styled_line(spans: &[(Style, &str)], colour: bool) -> String {
+    let mut line = String::new();
+    for (style, span) in spans {
+        style.paint(&text::escape_text(span), colour, &mut line);
+    }
+    line + "\n"
+}
+
+impl Context {
+    /// Prints `text` and a newline, with control characters made visible.
+    pub fn print(&self, text: impl Display) {
+        self.write(styled_line(&[(Style::Plain, &text.to_string())], false).as_bytes());
+    }
+
+    /// Prints one line made of `spans`, coloured on a terminal.
+    pub fn print_styled(&self, spans: &[(Style, &str)]) {
+        self.write(styled_line(spans, wants_colour(&io::stdout())).as_bytes());
+    }
+
+    /// Prints a server's text so that a pipe gets it unchanged, but for a final newline if it has none.
+    pub fn print_exact(&self, text: impl AsRef<str>) {
+        let text = text.as_ref();
+        if io::stdout().is_terminal() {
+            self.write(text::escape_text(text).as_bytes());
+        } else {
+            self.write(text.as_bytes());
+        }
+        if !text.ends_with('\n') {
+            self.write(b"\n");
+        }
+    }
+
+    /// Prints `value` as JSON on one line.
+    pub fn print_json(&self, value: &(impl Serialize + ?Sized)) {
+        match serde_json::to_string(value) {
+            Ok(json) if io::stdout().is_terminal() => self.write((inert_json(&json) + "\n").as_bytes()),
+            Ok(json) => self.write((json + "\n").as_bytes()),
+            Err(error) => self.lose_output(error.into()),
+        }
+    }
+
+    pub fn print_table(&self, table: &Table) {
+        self.write(table.render(self.columns(), wants_colour(&io::stdout())).as_bytes());
+    }
+
+    /// The terminal's width, if stdout is one.
+    pub fn columns(&self) -> Option<usize> {
+        terminal::columns(io::stdout().as_fd())
+    }
+
+    /// Writes to stdout as is. After a failure output is dropped, so that the command can finish its work.
+    pub fn write(&self, bytes: &[u8]) {
+        if !self.output_closed() {
+            let mut stdout = io::stdout().lock();
+            if let Err(error) = stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+                self.lose_output(error);
+            }
+        }
+    }
+
+    /// Whether nothing more can be printed: time for an endless command to end.
+    pub fn output_closed(&self) -> bool {
+        self.output_error.get().is_some()
+    }
+
+    fn lose_output(&self, error: io::Error) {
+        self.output_error.get_or_init(|| error);
+    }
+
+    /// Tells the person something that is not the command's result.
+    pub fn note(&self, text: impl Display) {
+        self.note_styled(&[(Style::Plain, &text.to_string())]);
+    }
+
+    pub fn warn(&self, text: impl Display) {
+        self.note_styled(&[(Style::Caution, "warning: "), (Style::Plain, &text.to_string())]);
+    }
+
+    pub fn note_styled(&self, spans: &[(Style, &str)]) {
+        write_stderr(&styled_line(spans, wants_colour(&io::stderr())));
+    }
+}
+
+pub(super) fn write_stderr(text: &str) {
+    // With stderr gone there is nowhere left to complain.
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
+/// The same JSON value, with `\u` escapes for the controls that JSON allows raw and terminals obey.
+fn inert_json(json: &str) -> String {
+    let mut inert = String::with_capacity(json.len());
+    for character in json.chars() {
+        if character.is_ascii_whitespace() {
+            inert.push(' ');
+        } else if character.is_control() || text::is_invisible(character) {
+            inert.extend(character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+        } else {
+            inert.push(character);
+        }
+    }
+    inert
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_for_a_terminal_keeps_its_value_and_loses_its_controls() {
+        let value = serde_json::json!({"text": "a\u{9b}2J \u{202e}b\u{e0041} 世界\n"});
+        let inert = inert_json(&value.to_string());
+        assert_eq!(inert, r#"{"text":"a\u009b2J \u202eb\udb40\udc41 世界\n"}"#);
+        assert_eq!(serde_json::from_str::<serde_json::Value>(&inert).unwrap(), value);
+    }
+}

@@ -1,0 +1,41 @@
+//! `hermesctl serve`: an MCP server on stdin and stdout, relayed to the daemon.
+
+mod ledger;
+mod relay;
+
+use serde::Serialize;
+
+use super::{Args, Command, Context, Flag, Outcome};
+
+pub const SERVE: Command = Command {
+    name: "serve",
+    operands: "",
+    summary: "Be an MCP server on stdin and stdout, for an editor or agent",
+    flags: &[
+        Flag::value("server", "NAME", "Offer one server as it is, under its own names"),
+        Flag::value("profile", "NAME", "Offer what this profile allows"),
+    ],
+    run,
+};
+
+/// What the client gets to see: the parameters of `hermesd/attach`.
+#[derive(Serialize)]
+struct Scope {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    server: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    profile: Option<String>,
+}
+
+fn run(context: &Context, args: Args) -> Outcome {
+    args.finish()?;
+    let [server, profile] = ["server", "profile"].map(|flag| args.value(flag).map(str::to_owned));
+    if server.is_some() && profile.is_some() {
+        return Err(args.misuse("give --server or --profile, not both").into());
+    }
+    if context.interactive() {
+        context
+            .note("Reading MCP messages from standard input. This command is for an editor's config to run.");
+    }
+    Ok(relay::run(context, Scope { server, profile })?)
+}

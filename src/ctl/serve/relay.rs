@@ -1,0 +1,249 @@
+//! Two threads, one for each direction, that pass lines on with one read and one write each.
+
+use std::fs::File;
+use std::io;
+use std::net::Shutdown;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::Scope;
+use super::ledger::{Ledger, Verdict};
+use crate::config::Paths;
+use crate::ctl::session::{self, Session, write_line};
+use crate::ctl::{Context, context};
+use crate::protocol::{Failure, Json, JsonBuf, Kind, LineError, LineReader, RpcError, code, message};
+use crate::sys::terminal;
+
+/// How long after losing the daemon a request waits for the next one, as over a restart.
+const RESTART_GRACE: Duration = Duration::from_secs(5);
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// The daemon's own limit on a client's message. Beyond it, it could not tell us the request's id.
+const MAX_REQUEST_BYTES: usize = 64 << 20;
+
+struct Relay {
+    paths: Paths,
+    scope: Scope,
+    /// Never held while waiting to pass a line on, or one direction could block the other.
+    state: Mutex<State>,
+    /// Tells the thread that reads the daemon of a new link, or that the input has ended.
+    changed: Condvar,
+    /// Unbuffered, unlike `io::stdout`.
+    output: Mutex<File>,
+}
+
+struct State {
+    ledger: Ledger,
+    link: Link,
+    input_ended: bool,
+}
+
+enum Link {
+    /// Holds the reader until the thread that reads the daemon takes it.
+    Up(Arc<UnixStream>, Option<LineReader>),
+    DownSince(Instant),
+}
+
+/// Returns when the client has closed its input and has its answers, or has closed its output.
+pub fn run(context: &Context, scope: Scope) -> Result<(), Failure> {
+    let unusable =
+        |error: io::Error| Failure::new(Kind::Usage, format!("can't serve on stdin and stdout: {error}"));
+    let mut session = context.mcp()?;
+    session.request("hermesd/attach", &scope)?;
+    let input = File::from(io::stdin().as_fd().try_clone_to_owned().map_err(unusable)?);
+    let output = File::from(io::stdout().as_fd().try_clone_to_owned().map_err(unusable)?);
+    let relay = Arc::new(Relay {
+        paths: context.paths()?.clone(),
+        scope,
+        state: Mutex::new(State { ledger: Ledger::default(), link: Link::over(session), input_ended: false }),
+        changed: Condvar::new(),
+        output: Mutex::new(output),
+    });
+    // Not joined: it may be blocked on stdin when there is nothing left to do.
+    let requests = Arc::clone(&relay);
+    thread::Builder::new()
+        .name("requests".into())
+        .spawn(move || requests.pass_requests(input))
+        .map_err(unusable)?;
+    match relay.pass_answers(context) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(unusable(error)),
+        _ => Ok(()),
+    }
+}
+
+impl Link {
+    fn over(session: Session) -> Self {
+        let (stream, lines) = session.into_parts();
+        Self::Up(Arc::new(stream), Some(lines))
+    }
+}
+
+impl State {
+    /// Once the input has ended: lets the daemon finish what is owed, then hangs up.
+    fn wind_down(&mut self) {
+        let Link::Up(stream, _) = &self.link else { return };
+        // If either fails the daemon is gone, which its reader is about to find.
+        let _ = write_all(&**stream, &self.ledger.refuse_questions());
+        if !self.ledger.owes_answers() {
+            let _ = stream.shutdown(Shutdown::Write);
+        }
+    }
+}
+
+impl Relay {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn output(&self) -> MutexGuard<'_, File> {
+        self.output.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn pass_requests(&self, mut input: File) {
+        let mut lines = LineReader::new(MAX_REQUEST_BYTES);
+        loop {
+            let passed = match lines.next_line(&mut input) {
+                Ok(Some(line)) => self.pass_request(line),
+                Err(LineError::TooLong) => {
+                    let why = format!("the message is over the limit of {} MiB", MAX_REQUEST_BYTES >> 20);
+                    let refusal = RpcError::new(code::INVALID_REQUEST, why);
+                    session::send(&*self.output(), &message::error(Json::NULL, &refusal))
+                }
+                Ok(None) | Err(LineError::Io(_)) => break,
+            };
+            if passed.is_err() {
+                break;
+            }
+        }
+        let mut state = self.state();
+        state.input_ended = true;
+        state.wind_down();
+        drop(state);
+        self.changed.notify_one();
+        // A client that is gone altogether wants no answers: hanging up cancels its calls.
+        if terminal::wait_for_hangup(io::stdout().as_fd()).is_ok()
+            && let Link::Up(stream, _) = &self.state().link
+        {
+            let _ = stream.shutdown(Shutdown::Both);
+        }
+    }
+
+    /// Fails only if the client can't be written to.
+    fn pass_request(&self, line: &mut [u8]) -> io::Result<()> {
+        let json = Json::from_bytes(line).ok();
+        let (mut state, daemon) = self.await_daemon();
+        // What is not JSON goes to the daemon too, which knows how to refuse it.
+        let verdict = json.map_or(Verdict::Pass, |json| state.ledger.client_sent(json));
+        match daemon {
+            Ok(stream) if verdict == Verdict::Pass => {
+                drop(state);
+                // If this fails the daemon is gone, and its reader answers for the request.
+                let _ = write_line(&*stream, line);
+                Ok(())
+            }
+            Ok(_) => Ok(()),
+            Err(cause) => {
+                let why = format!("Nothing was sent, so it is safe to try again later: {cause}");
+                write_all(&*self.output(), &state.ledger.fail_owed(&Failure::new(Kind::Unavailable, why)))
+            }
+        }
+    }
+
+    /// The way to the daemon. If it is down, tries once, or until the grace for a restart is over.
+    fn await_daemon(&self) -> (MutexGuard<'_, State>, Result<Arc<UnixStream>, Failure>) {
+        let mut state = self.state();
+        loop {
+            let since = match &state.link {
+                Link::Up(stream, _) => {
+                    let stream = Arc::clone(stream);
+                    return (state, Ok(stream));
+                }
+                Link::DownSince(since) => *since,
+            };
+            match self.reconnect(&mut state) {
+                Ok(()) => self.changed.notify_one(),
+                Err(cause) if since.elapsed() > RESTART_GRACE => return (state, Err(cause)),
+                Err(_) => thread::sleep(FIRST_PAUSE),
+            }
+        }
+    }
+
+    fn reconnect(&self, state: &mut State) -> Result<(), Failure> {
+        let stream = context::connect(&self.paths, &self.paths.mcp_socket())?;
+        let stream = stream.ok_or_else(|| context::not_running(&self.paths, &self.paths.mcp_socket()))?;
+        let mut session = Session::new(stream);
+        session.request("hermesd/attach", &self.scope)?;
+        if let Some(params) = state.ledger.initialize() {
+            session.initialize(params)?;
+        }
+        state.ledger.replay().iter().try_for_each(|request| session.send(request))?;
+        state.link = Link::over(session);
+        Ok(())
+    }
+
+    /// Fails only if the client can't be written to.
+    fn pass_answers(&self, context: &Context) -> io::Result<()> {
+        let mut link = self.take_link();
+        while let Some((stream, mut lines)) = link {
+            while let Ok(Some(line)) = lines.next_line(&mut &*stream) {
+                // Only a daemon that died in mid-line sends what is not JSON.
+                let Ok(json) = Json::from_bytes(line) else { break };
+                self.pass_answer(json)?;
+            }
+            // Frees the other thread if it is blocked writing, and stops a late write from arriving.
+            let _ = stream.shutdown(Shutdown::Both);
+            let mut state = self.state();
+            state.link = Link::DownSince(Instant::now());
+            write_all(&*self.output(), &state.ledger.daemon_lost())?;
+            if state.input_ended {
+                break;
+            }
+            drop(state);
+            context.warn("lost the connection to hermesd; waiting for it to return");
+            link = self.take_link();
+            if link.is_some() {
+                context.note("connected to hermesd again");
+                let changes = self.state().ledger.changes();
+                write_all(&*self.output(), &changes)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn pass_answer(&self, json: Json) -> io::Result<()> {
+        let mut state = self.state();
+        let verdict = state.ledger.daemon_sent(json);
+        if state.input_ended {
+            state.wind_down();
+        }
+        drop(state);
+        match verdict {
+            Verdict::Pass => write_line(&*self.output(), json.text().as_bytes()),
+            Verdict::Drop => Ok(()),
+        }
+    }
+
+    /// The next link to read from, reconnecting until there is one or the input has ended.
+    fn take_link(&self) -> Option<(Arc<UnixStream>, LineReader)> {
+        let (mut state, mut pause) = (self.state(), FIRST_PAUSE);
+        loop {
+            if let Link::Up(stream, lines) = &mut state.link {
+                return Some((Arc::clone(stream), lines.take()?));
+            }
+            if state.input_ended {
+                return None;
+            }
+            if self.reconnect(&mut state).is_err() {
+                state = self.changed.wait_timeout(state, pause).unwrap_or_else(PoisonError::into_inner).0;
+                pause = (pause * 2).min(LONGEST_PAUSE);
+            }
+        }
+    }
+}
+
+fn write_all(mut sink: impl io::Write, messages: &[JsonBuf]) -> io::Result<()> {
+    messages.iter().try_for_each(|message| write_line(&mut sink, message.view().text().as_bytes()))
+}

@@ -1,0 +1,121 @@
+//! A client of `mcp.sock`, with one request in flight at a time.
+
+use std::io::{self, IoSlice, Write};
+use std::os::unix::net::UnixStream;
+
+use serde::Serialize;
+
+use crate::protocol::{
+    Draft, Encode, Failure, Json, JsonBuf, Kind, LineError, LineReader, Message, RpcError, message,
+};
+
+/// The daemon enforces each server's own limit. This one only stops a socket that is not ours.
+pub const MAX_LINE_BYTES: usize = 1 << 30;
+
+/// The method that reaches a server, and so may have had an effect when its answer is lost.
+pub const REQUEST: &str = "hermesd/request";
+
+/// Hears what the daemon sends while a request is in flight.
+pub trait Listener {
+    fn notified(&mut self, _method: &str, _params: Json) {}
+
+    /// An `Err` gives the request up.
+    fn asked(&mut self, method: &str, _params: Json) -> Result<Result<JsonBuf, RpcError>, Failure> {
+        Ok(Err(RpcError::method_not_found(method)))
+    }
+}
+
+impl Listener for () {}
+
+/// Dropping it, or the process ending, cancels the request in flight.
+pub struct Session {
+    stream: UnixStream,
+    lines: LineReader,
+    last_id: u64,
+}
+
+impl Session {
+    pub(super) fn new(stream: UnixStream) -> Self {
+        Self { stream, lines: LineReader::new(MAX_LINE_BYTES), last_id: 0 }
+    }
+
+    pub fn request(&mut self, method: &str, params: &impl Serialize) -> Result<JsonBuf, Failure> {
+        self.request_with(method, JsonBuf::of(params).view(), &mut ())
+    }
+
+    pub fn request_with<'a>(
+        &mut self,
+        method: &str,
+        params: impl Encode<'a>,
+        listener: &mut impl Listener,
+    ) -> Result<JsonBuf, Failure> {
+        self.last_id += 1;
+        send(&self.stream, &message::request(self.last_id, method, params)).map_err(unsent)?;
+        let lost = |cause: &dyn std::fmt::Display| match method {
+            REQUEST => {
+                Failure::new(Kind::OutcomeUnknown, format!("{cause}; the call may or may not have run"))
+            }
+            _ => Failure::new(Kind::NoDaemon, cause.to_string()),
+        };
+        loop {
+            let line = match self.lines.next_line(&mut &self.stream) {
+                Ok(Some(line)) => line,
+                Ok(None) | Err(LineError::Io(_)) => {
+                    return Err(lost(&"the daemon went away before answering"));
+                }
+                Err(LineError::TooLong) => return Err(lost(&"the daemon's answer is over 1 GiB")),
+            };
+            let json =
+                Json::from_bytes(line).map_err(|error| lost(&format!("the daemon's answer is {error}")))?;
+            match Message::read(json).map_err(|invalid| lost(&invalid.error))? {
+                Message::Response { id, outcome } if id.is_null() || id.as_number() == Some(self.last_id) => {
+                    return outcome.map(Json::to_buf).map_err(Failure::from_rpc);
+                }
+                Message::Response { .. } => {}
+                Message::Notification { method, params } => listener.notified(&method, params),
+                Message::Request { id, method, params } => {
+                    let answer = listener.asked(&method, params)?;
+                    send(&self.stream, &message::response(id, &answer)).map_err(|error| lost(&error))?;
+                }
+            }
+        }
+    }
+
+    /// The handshake, which only a client that declares capabilities needs.
+    pub fn initialize(&mut self, params: &JsonBuf) -> Result<(), Failure> {
+        self.request("initialize", params)?;
+        self.send(&message::notification("notifications/initialized", Json::EMPTY_OBJECT).to_buf())
+    }
+
+    /// Sends a whole message, and waits for nothing.
+    pub fn send(&self, message: &JsonBuf) -> Result<(), Failure> {
+        write_line(&self.stream, message.view().text().as_bytes()).map_err(unsent)
+    }
+
+    /// The socket, and the reader that may hold some of what came from it.
+    pub fn into_parts(self) -> (UnixStream, LineReader) {
+        (self.stream, self.lines)
+    }
+}
+
+fn unsent(error: io::Error) -> Failure {
+    Failure::new(Kind::NoDaemon, format!("can't send to the daemon: {error}"))
+}
+
+pub fn send(sink: impl Write, message: &Draft) -> io::Result<()> {
+    write_line(sink, message.to_buf().view().text().as_bytes())
+}
+
+/// Writes `line` and a line feed, in one system call if there is room.
+pub fn write_line(mut sink: impl Write, line: &[u8]) -> io::Result<()> {
+    let mut slices = &mut [IoSlice::new(line), IoSlice::new(b"\n")][..];
+    while !slices.is_empty() {
+        match sink.write_vectored(slices) {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(count) => IoSlice::advance_slices(&mut slices, count),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
