@@ -9,4 +9,4 @@ mod remote;
 mod security;
 mod setup;
 mod stdio;
-mod support;
+pub mod support;

@@ -9,4 +9,4 @@ mod security;
 mod setup;
 mod stdio;
 #[path = "../e2e/support/mod.rs"]
-mod support;
+pub mod support;

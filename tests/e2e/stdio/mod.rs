@@ -1,1 +1,3 @@
-//! stdio
+//! Stdio servers: protocol, lifecycle, processes, registry, breaker and reload.
+
+mod fixture;

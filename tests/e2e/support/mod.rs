@@ -1,1 +1,30 @@
-//! support
+//! What the end-to-end and interop tests stand on. Start reading at [`Home`].
+//!
+//! Each suite uses its own part of this module, so both declare it `pub`.
+
+mod client;
+mod fixture;
+mod home;
+pub mod http;
+mod mock;
+mod process;
+#[path = "../../fixture/script.rs"]
+mod script;
+mod wait;
+
+pub use client::{Client, Connect, Door, Era, text_of};
+pub use fixture::{Fixture, REVISIONS, fixture_program, steps};
+pub use home::{HERMESCTL, HERMESD, Home};
+pub use mock::{Mock, Received, Reply, free_port};
+pub use process::{Output, Running, is_alive, memory_kb, run, signal};
+pub use script::{Event, STATELESS_REVISION, Script, Step};
+pub use wait::{DEADLINE, Gate, wait_for, wait_until};
+
+/// Fails unless `text` holds every one of `parts`.
+#[track_caller]
+pub fn assert_mentions(text: impl AsRef<str>, parts: &[&str]) {
+    let text = text.as_ref();
+    for part in parts {
+        assert!(text.contains(part), "expected {part:?} in:\n{text}");
+    }
+}

@@ -1,0 +1,155 @@
+//! How a client's messages travel: as lines, or as HTTP requests.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex, Weak};
+use std::thread;
+
+use serde_json::{Value, json};
+
+use super::super::http::{Request, Response};
+use super::inbox::Inbox;
+
+const SESSION_HEADER: &str = "Mcp-Session-Id";
+
+pub enum Link {
+    Program(Child),
+    Socket(UnixStream),
+    Http {
+        /// What every request has in common.
+        template: Mutex<Request>,
+        /// Each connection, with the id of the request that it carries.
+        connections: Mutex<Vec<(Value, Weak<TcpStream>)>>,
+    },
+}
+
+impl Link {
+    pub fn spawn(command: &mut Command, inbox: &Inbox) -> Self {
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        read_lines(child.stdout.take().unwrap(), inbox.clone());
+        // Through `eprintln!`, so that it is shown only when the test fails.
+        let stderr = BufReader::new(child.stderr.take().unwrap());
+        thread::spawn(|| stderr.lines().map_while(Result::ok).for_each(|line| eprintln!("{line}")));
+        Self::Program(child)
+    }
+
+    pub fn socket(path: &Path, inbox: &Inbox) -> Self {
+        let stream = UnixStream::connect(path).expect("a listening mcp.sock");
+        read_lines(stream.try_clone().unwrap(), inbox.clone());
+        Self::Socket(stream)
+    }
+
+    pub fn http(post: Request) -> Self {
+        let template = Mutex::new(post.header("Accept", "application/json, text/event-stream"));
+        Self::Http { template, connections: Mutex::default() }
+    }
+
+    pub fn post(&self, text: &str, revision: &str) -> Request {
+        let Self::Http { template, .. } = self else { panic!("not an HTTP client") };
+        let message: Value = serde_json::from_str(text).unwrap_or_default();
+        let mut post = template.lock().unwrap().clone().json(text);
+        if message["method"] != "initialize" {
+            post = post.header("MCP-Protocol-Version", revision);
+        }
+        if let (super::STATELESS_REVISION, Some(method)) = (revision, message["method"].as_str()) {
+            post = post.header("Mcp-Method", method);
+            if let Some(name) = message["params"]["name"].as_str().or(message["params"]["uri"].as_str()) {
+                post = post.header("Mcp-Name", name);
+            }
+        }
+        post
+    }
+
+    pub fn send(&self, text: &str, revision: &str, inbox: &Inbox) {
+        let line = format!("{text}\n");
+        let written = match self {
+            Self::Program(child) => child.stdin.as_ref().unwrap().write_all(line.as_bytes()),
+            Self::Socket(stream) => (&mut &*stream).write_all(line.as_bytes()),
+            Self::Http { template, .. } => return self.send_post(template, text, revision, inbox),
+        };
+        written.expect("an open connection");
+    }
+
+    fn send_post(&self, template: &Mutex<Request>, text: &str, revision: &str, inbox: &Inbox) {
+        let message: Value = serde_json::from_str(text).unwrap_or_default();
+        let post = self.post(text, revision);
+        if message["method"] == "initialize" {
+            let response = post.send();
+            if let Some(session) = response.headers.get(SESSION_HEADER) {
+                let mut template = template.lock().unwrap();
+                *template =
+                    template.clone().header(SESSION_HEADER, session).header("MCP-Protocol-Version", revision);
+            }
+            deliver(response, inbox);
+        } else if message.get("method").is_some() && message.get("id").is_some() {
+            let (stream, inbox) = (self.remember(message["id"].clone(), post.begin()), inbox.clone());
+            thread::spawn(move || Response::read(stream).map(|response| deliver(response, &inbox)));
+        } else {
+            deliver(post.send(), inbox);
+        }
+    }
+
+    /// Opens a legacy HTTP session's GET stream.
+    pub fn open_event_stream(&self, inbox: &Inbox) {
+        let Self::Http { template, .. } = self else { return };
+        let get = template.lock().unwrap().clone().method("GET").header("Accept", "text/event-stream");
+        let response = Response::read(self.remember(json!("GET"), get.begin())).unwrap().expect(200);
+        let inbox = inbox.clone();
+        thread::spawn(move || deliver(response, &inbox));
+    }
+
+    fn remember(&self, id: Value, stream: TcpStream) -> Connection {
+        let stream = Arc::new(stream);
+        if let Self::Http { connections, .. } = self {
+            connections.lock().unwrap().push((id, Arc::downgrade(&stream)));
+        }
+        Connection(stream)
+    }
+
+    /// Closes the HTTP connections whose request is `chosen`. False for any other link.
+    pub fn hang_up(&self, chosen: impl Fn(&Value) -> bool) -> bool {
+        let Self::Http { connections, .. } = self else { return false };
+        for (_, stream) in connections.lock().unwrap().iter().filter(|(id, _)| chosen(id)) {
+            let _ = stream.upgrade().map(|stream| stream.shutdown(Shutdown::Both));
+        }
+        true
+    }
+}
+
+/// A connection that closes when its response has been read.
+struct Connection(Arc<TcpStream>);
+
+impl Read for Connection {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        (&*self.0).read(buffer)
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        match self {
+            Self::Program(child) => drop((child.kill(), child.wait())),
+            Self::Socket(stream) => drop(stream.shutdown(Shutdown::Both)),
+            Self::Http { .. } => _ = self.hang_up(|_| true),
+        }
+    }
+}
+
+fn read_lines(stream: impl Read + Send + 'static, inbox: Inbox) {
+    thread::spawn(move || {
+        BufReader::new(stream).lines().map_while(Result::ok).for_each(|line| inbox.put(line));
+        inbox.fail("the connection closed".to_owned());
+    });
+}
+
+fn deliver(response: Response, inbox: &Inbox) {
+    if matches!(response.status, 200 | 202 | 400 | 404) {
+        response.messages().for_each(|message| inbox.put(message));
+    } else {
+        inbox.fail(format!("HTTP status {}: {}", { response.status }, response.text()));
+    }
+}
