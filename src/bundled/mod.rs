@@ -1,1 +1,5 @@
-//! The MCP servers that we ship.
+//! The MCP servers that we ship, on one small serving loop. They know nothing of the daemon.
+
+pub mod host;
+mod serve;
+mod tool;

@@ -1,0 +1,282 @@
+//! Serving a few tools on stdin and stdout, to a client of any revision.
+//!
+//! There is no session: a request's own `_meta` says which era it is of. Each call runs on a
+//! thread of its own, so a long one holds up nothing.
+
+use std::collections::HashMap;
+use std::io::{self, Read, Write};
+use std::panic::{self, AssertUnwindSafe};
+use std::process::ExitCode;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, Scope};
+
+use serde_json::{Value, json};
+
+use super::tool::{Call, Outcome, Service, Tool};
+use crate::net::Cancel;
+use crate::protocol::{
+    Array, Encode, Era, Json, JsonBuf, LineError, LineReader, Message, Object, Revision, RpcError, code,
+    message, meta,
+};
+use crate::text;
+
+const MAX_REQUEST_BYTES: usize = 4 << 20;
+const MAX_RUNNING_CALLS: usize = 128;
+/// How long a client may keep the tool list, which changes only with the program.
+const CATALOG_TTL_MS: u64 = 3_600_000;
+
+/// Returns when stdin has closed and the calls that were running have been answered.
+pub fn on_stdio(service: impl Service) -> ExitCode {
+    match serve(service, io::stdin().lock(), io::stdout()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            crate::log::error!("cannot read stdin: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn serve(service: impl Service, mut input: impl Read, output: impl Write + Send) -> io::Result<()> {
+    let output = Mutex::new(output);
+    let server = Server { service, running: Mutex::default() };
+    let write = |line: JsonBuf| {
+        let mut output = lock(&output);
+        // A client that has stopped reading closes our stdin next.
+        writeln!(output, "{line}").and_then(|()| output.flush()).ok();
+    };
+    thread::scope(|scope| {
+        let mut lines = LineReader::new(MAX_REQUEST_BYTES);
+        let refuse = |code, why| write(message::error(Json::NULL, &RpcError::new(code, why)).to_buf());
+        let ending = loop {
+            match lines.next_line(&mut input) {
+                Ok(Some(line)) if line.trim_ascii().is_empty() => {}
+                Ok(Some(line)) => match Json::from_bytes(line) {
+                    Ok(json) => server.receive(json, &write, scope),
+                    Err(error) => refuse(code::PARSE_ERROR, error.to_string()),
+                },
+                Err(LineError::TooLong) => {
+                    refuse(
+                        code::INVALID_REQUEST,
+                        format!("a request may have {MAX_REQUEST_BYTES} bytes at most"),
+                    );
+                }
+                Err(LineError::Io(error)) => break Err(error),
+                Ok(None) => break Ok(()),
+            }
+        };
+        // Waiting is cut short, but a message that is being sent is seen through.
+        lock(&server.running).values().filter(|call| call.read_only).for_each(|call| call.cancel.cancel());
+        ending
+    })
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+type Writer<'a> = &'a (dyn Fn(JsonBuf) + Sync);
+
+/// The answers to one line of input. They go out when the last call of that line lets go of them.
+struct Answers<'a> {
+    write: Writer<'a>,
+    is_batch: bool,
+    messages: Mutex<Vec<JsonBuf>>,
+}
+
+impl Answers<'_> {
+    fn add(&self, id: Json, outcome: Result<JsonBuf, RpcError>) {
+        lock(&self.messages).push(message::response(id, &outcome).to_buf());
+    }
+}
+
+impl Drop for Answers<'_> {
+    fn drop(&mut self) {
+        let messages = std::mem::take(&mut *lock(&self.messages));
+        if self.is_batch && !messages.is_empty() {
+            (self.write)(Array(messages).into_buf());
+        } else {
+            messages.into_iter().for_each(self.write);
+        }
+    }
+}
+
+struct Server<S> {
+    service: S,
+    /// By request id. A call that is no longer here was cancelled, and gets no answer.
+    running: Mutex<HashMap<JsonBuf, Running>>,
+}
+
+struct Running {
+    cancel: Cancel,
+    read_only: bool,
+}
+
+/// One request, and where its answer goes.
+struct Request<'a, 'w> {
+    id: Json<'a>,
+    params: Json<'a>,
+    answers: &'a Arc<Answers<'w>>,
+}
+
+impl<S: Service> Server<S> {
+    fn receive<'s>(&'s self, line: Json, write: Writer<'s>, scope: &'s Scope<'s, '_>) {
+        let is_batch = line.items().next().is_some();
+        let answers = &Arc::new(Answers { write, is_batch, messages: Mutex::default() });
+        for json in line.items().chain((!is_batch).then_some(line)) {
+            match Message::read(json) {
+                Ok(Message::Request { id, method, params }) => {
+                    if let Err(refusal) = self.answer(&method, &Request { id, params, answers }, scope) {
+                        answers.add(id, Err(refusal));
+                    }
+                }
+                Ok(Message::Notification { method, params }) if method == "notifications/cancelled" => {
+                    let call =
+                        params.get("requestId").and_then(|id| lock(&self.running).remove(&id.to_buf()));
+                    call.inspect(|call| call.cancel.cancel());
+                }
+                Ok(_) => {}
+                Err(refusal) => answers.add(refusal.id, Err(refusal.error)),
+            }
+        }
+    }
+
+    fn answer<'s>(
+        &'s self,
+        method: &str,
+        request: &Request<'_, 's>,
+        scope: &'s Scope<'s, '_>,
+    ) -> Result<(), RpcError> {
+        let era = era_of(request.params)?;
+        let capabilities = json!({"tools": {}});
+        let cacheable = |result: Object<'static>| match era {
+            Era::Legacy => result,
+            Era::Modern => result.with("ttlMs", CATALOG_TTL_MS).with("cacheScope", "public"),
+        };
+        let result = match (method, era) {
+            ("initialize", Era::Legacy) => {
+                let revision = Revision::negotiate(request.params.get_str("protocolVersion").as_deref());
+                let result = Object::new().with("protocolVersion", revision.as_str());
+                let result = result.with("capabilities", capabilities).with("serverInfo", Self::identity());
+                result.with("instructions", S::INSTRUCTIONS)
+            }
+            ("ping", Era::Legacy) => Object::new(),
+            ("server/discover", Era::Modern) => {
+                let result =
+                    Object::new().with("supportedVersions", Array(Revision::ALL.map(Revision::as_str)));
+                cacheable(result.with("capabilities", capabilities).with("instructions", S::INSTRUCTIONS))
+            }
+            ("server/discover", Era::Legacy) => return Err(missing_meta(meta::PROTOCOL_VERSION)),
+            ("subscriptions/listen", Era::Modern) => {
+                // Nothing here ever changes, so nothing is granted and the stream stays silent.
+                let params =
+                    Object::new().with("_meta", Object::new().with(meta::SUBSCRIPTION_ID, request.id));
+                let params = params.with("notifications", Object::new());
+                (request.answers.write)(
+                    message::notification("notifications/subscriptions/acknowledged", params).to_buf(),
+                );
+                return Ok(());
+            }
+            ("tools/list", _) => {
+                cacheable(Object::new().with("tools", Array(S::TOOLS.iter().map(Tool::definition))))
+            }
+            ("tools/call", _) => return self.start_call(request, era, scope),
+            _ => return Err(RpcError::method_not_found(method)),
+        };
+        request.answers.add(request.id, Ok(Self::finish(result, era)));
+        Ok(())
+    }
+
+    fn start_call<'s>(
+        &'s self,
+        request: &Request<'_, 's>,
+        era: Era,
+        scope: &'s Scope<'s, '_>,
+    ) -> Result<(), RpcError> {
+        let tool = Self::tool(&request.params.get_str("name").unwrap_or_default())?;
+        let arguments = request.params.get("arguments").unwrap_or(Json::EMPTY_OBJECT).to_buf();
+        if !arguments.view().is_object() {
+            return Err(RpcError::invalid_params("`arguments` must be an object"));
+        }
+        let (id, answers) = (request.id.to_buf(), Arc::clone(request.answers));
+        let cancel = self.admit(&id, tool)?;
+        let run = move || {
+            let call = Call { arguments: arguments.view(), cancel: &cancel };
+            let outcome = panic::catch_unwind(AssertUnwindSafe(|| tool.call(&self.service, &call)));
+            if lock(&self.running).remove(&id).is_some() {
+                let outcome = outcome.map(|outcome| Self::finish(Self::result(outcome), era));
+                answers.add(
+                    id.view(),
+                    outcome.map_err(|_| RpcError::new(code::INTERNAL_ERROR, "the tool crashed")),
+                );
+            }
+        };
+        thread::Builder::new().name(tool.name.into()).spawn_scoped(scope, run).map(drop).map_err(|error| {
+            lock(&self.running).remove(&request.id.to_buf());
+            RpcError::new(code::INTERNAL_ERROR, format!("cannot start a thread: {error}"))
+        })
+    }
+
+    fn admit(&self, id: &JsonBuf, tool: &Tool<S>) -> Result<Cancel, RpcError> {
+        let mut running = lock(&self.running);
+        if running.contains_key(id) {
+            return Err(RpcError::new(code::INVALID_REQUEST, "a call with this id is still running"));
+        }
+        if running.len() >= MAX_RUNNING_CALLS {
+            let why = format!("{MAX_RUNNING_CALLS} calls are running, which is the limit; try again later");
+            return Err(RpcError::new(code::INTERNAL_ERROR, why));
+        }
+        let cancel = Cancel::default();
+        running.insert(id.clone(), Running { cancel: cancel.clone(), read_only: tool.read_only });
+        Ok(cancel)
+    }
+
+    fn tool(name: &str) -> Result<&'static Tool<S>, RpcError> {
+        S::TOOLS.iter().find(|tool| tool.name == name).ok_or_else(|| {
+            let hint = text::did_you_mean(name, S::TOOLS.iter().map(|tool| tool.name));
+            RpcError::invalid_params(format!("unknown tool '{name:.100}'{hint}"))
+        })
+    }
+
+    fn result(outcome: Outcome) -> Object<'static> {
+        let is_error = outcome.is_err();
+        let (text, structured) = S::present(outcome);
+        let content = Array([Object::new().with("type", "text").with("text", text.as_str())]);
+        Object::new()
+            .with("content", content)
+            .with_some("structuredContent", structured)
+            .with("isError", is_error)
+    }
+
+    fn finish(result: Object, era: Era) -> JsonBuf {
+        match era {
+            Era::Legacy => result.into_buf(),
+            Era::Modern => {
+                let about = Object::new().with(meta::SERVER_INFO, Self::identity());
+                result.with("resultType", "complete").with("_meta", about).into_buf()
+            }
+        }
+    }
+
+    fn identity() -> Value {
+        json!({"name": S::NAME, "version": env!("CARGO_PKG_VERSION")})
+    }
+}
+
+fn era_of(params: Json) -> Result<Era, RpcError> {
+    let Some(version) = params.at(&["_meta", meta::PROTOCOL_VERSION]) else { return Ok(Era::Legacy) };
+    if !params.at(&["_meta", meta::CLIENT_CAPABILITIES]).is_some_and(Json::is_object) {
+        return Err(missing_meta(meta::CLIENT_CAPABILITIES));
+    }
+    version.as_str().and_then(|version| Revision::parse(&version)).map(Revision::era).ok_or_else(|| {
+        let data = Object::new().with("supported", Array(Revision::ALL.map(Revision::as_str)));
+        RpcError::new(code::UNSUPPORTED_VERSION, "unsupported protocol version")
+            .with_data(data.with("requested", version))
+    })
+}
+
+fn missing_meta(key: &str) -> RpcError {
+    RpcError::invalid_params(format!("`_meta` must hold `{key}`"))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,136 @@
+//! What a bundled server declares: its tools, and their parameters.
+//!
+//! A parameter is declared once, and gives both its schema and its checked value.
+
+use std::error::Error;
+use std::fmt;
+
+use serde_json::{Map, Value, json};
+
+use crate::net::Cancel;
+use crate::protocol::Json;
+use crate::text;
+
+/// A tool's answer. The error's text is for the caller to read.
+pub type Outcome = Result<Value, Box<dyn Error>>;
+
+pub trait Service: Sync + Sized + 'static {
+    const NAME: &str;
+    const INSTRUCTIONS: &str;
+    const TOOLS: &[Tool<Self>];
+
+    /// The text and the structured content of a result.
+    fn present(outcome: Outcome) -> (String, Option<Value>) {
+        match outcome {
+            Ok(value) => (format!("{value:#}"), Some(value)),
+            Err(error) => (error.to_string(), None),
+        }
+    }
+}
+
+pub struct Tool<S> {
+    pub name: &'static str,
+    pub description: &'static str,
+    pub parameters: &'static [&'static dyn Parameter],
+    /// Otherwise it adds something to the world outside this machine.
+    pub read_only: bool,
+    pub run: fn(&S, &Call) -> Outcome,
+}
+
+impl<S> Tool<S> {
+    /// Its entry in `tools/list`.
+    pub fn definition(&self) -> Value {
+        let properties: Map<_, _> =
+            self.parameters.iter().map(|p| (p.name().to_owned(), p.schema())).collect();
+        let mut schema = json!({"type": "object", "properties": properties});
+        let required: Vec<_> = self.parameters.iter().filter(|p| p.is_required()).map(|p| p.name()).collect();
+        if !required.is_empty() {
+            schema["required"] = required.into();
+        }
+        json!({
+            "name": self.name,
+            "description": self.description,
+            "inputSchema": schema,
+            "annotations": {
+                "readOnlyHint": self.read_only,
+                "destructiveHint": false,
+                "idempotentHint": self.read_only,
+                "openWorldHint": !self.read_only,
+            },
+        })
+    }
+
+    pub fn call(&self, service: &S, call: &Call) -> Outcome {
+        let names = || self.parameters.iter().map(|parameter| parameter.name());
+        // A misspelt filter would silently widen the answer. Other extras are harmless, and some
+        // clients add a dummy argument to every call.
+        for (given, _) in call.arguments.members().filter(|(given, _)| !names().any(|name| name == given)) {
+            if let Some(meant) = text::closest(&given, names()) {
+                return Err(BadArgument::Misspelt { given: text::excerpt(&given, 64), meant }.into());
+            }
+        }
+        (self.run)(service, call)
+    }
+}
+
+pub struct Call<'a> {
+    pub arguments: Json<'a>,
+    /// Set when nobody waits for the answer any more.
+    pub cancel: &'a Cancel,
+}
+
+pub trait Parameter: Sync {
+    fn name(&self) -> &'static str;
+    fn schema(&self) -> Value;
+    fn is_required(&self) -> bool {
+        false
+    }
+}
+
+/// An optional string. An empty one counts as absent, since models fill in every field.
+pub struct Text {
+    pub name: &'static str,
+    pub description: &'static str,
+}
+
+impl Text {
+    pub fn read(&self, call: &Call) -> Result<Option<String>, BadArgument> {
+        let Some(value) = call.arguments.get(self.name) else { return Ok(None) };
+        let text = match value.as_str() {
+            Some(text) => text.into_owned(),
+            // Ids are often given as the numbers that they look like.
+            None if value.as_number::<f64>().is_some() => value.text().to_owned(),
+            None => return Err(BadArgument::Type { name: self.name, expected: "a string" }),
+        };
+        Ok(Some(text).filter(|text| !text.is_empty()))
+    }
+}
+
+impl Parameter for Text {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    fn schema(&self) -> Value {
+        json!({"type": "string", "description": self.description})
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum BadArgument {
+    Type { name: &'static str, expected: &'static str },
+    Misspelt { given: String, meant: &'static str },
+}
+
+impl fmt::Display for BadArgument {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            BadArgument::Type { name, expected } => write!(f, "`{name}` must be {expected}"),
+            BadArgument::Misspelt { given, meant } => {
+                write!(f, "there is no argument `{given}` (did you mean `{meant}`?)")
+            }
+        }
+    }
+}
+
+impl Error for BadArgument {}
