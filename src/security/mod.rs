@@ -1,3 +1,32 @@
-//! Defences against what a server says and does.
+//! Defences against what a server says and does. hermesd-security(7) states what they promise.
 
+pub mod audit;
+mod difference;
 pub mod environment;
+mod errors;
+mod guard;
+pub mod osv;
+pub mod permissions;
+mod pins;
+mod scan;
+mod strings;
+
+pub use difference::Difference;
+pub use errors::{redact_error, redact_json};
+pub use guard::{Approval, Guard, Review};
+pub use pins::{Change, ChangeKind};
+pub use scan::Finding;
+
+use crate::config::{Config, Paths};
+use crate::{log, text};
+
+/// Applies a config, at start and at each reload. Logs and returns the warnings about its files.
+pub fn configure(paths: &Paths, config: &Config) -> Vec<String> {
+    text::set_secrets(&config.secrets);
+    audit::open(config.settings.audit_log.as_deref());
+    let warnings = permissions::check(paths, config);
+    for warning in &warnings {
+        log::warn!("{warning}");
+    }
+    warnings
+}

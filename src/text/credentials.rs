@@ -57,8 +57,12 @@ const BEARER_PROSE: &[&str] = &[
 ];
 
 const MAX_NAME_BYTES: usize = 64;
+/// A value that is let through is searched again from its start, so only short ones may be.
+const MAX_HARMLESS_BYTES: usize = 128;
 /// How far to look for a closing quote.
 const MAX_LOOKAHEAD: usize = 8192;
+/// The backslashes before a quote in JSON that was encoded three more times.
+const MAX_QUOTE_ESCAPES: usize = 7;
 
 /// Whether a setting, variable or header of this name holds a credential.
 pub fn is_credential_name(name: &str) -> bool {
@@ -66,6 +70,11 @@ pub fn is_credential_name(name: &str) -> bool {
     name != "PWD"
         && words.iter().any(|word| is_credential_word(word))
         && words.last().is_some_and(|last| !is_one_of(last, DESCRIPTIVE_WORDS))
+}
+
+/// Whether a field of this name holds a credential. Stricter than for a setting: `token_count` does not.
+pub fn is_credential_field(name: &str) -> bool {
+    name != "PWD" && words(trailing_name(name)).last().is_some_and(|last| is_credential_word(last))
 }
 
 /// Where the credentials in `text` are, in order.
@@ -201,12 +210,15 @@ fn named_value(text: &str, separator: usize) -> Option<Range<usize>> {
     let before = text[..separator].trim_end_matches(' ');
     let unquoted = before.strip_suffix(['"', '\'']).map(|rest| rest.trim_end_matches('\\'));
     let name = trailing_name(unquoted.unwrap_or(before));
-    let words = words(name);
-    let last = *words.last().filter(|last| is_credential_word(last))?;
-    let is_assignment = bytes[separator] == b'=';
-    if name == "PWD" || matches!(bytes.get(separator + 1), Some(b':' | b'=')) {
+    if !is_credential_field(name) || matches!(bytes.get(separator + 1), Some(b':' | b'=')) {
         return None;
     }
+    let words = words(name);
+    let last = *words.last()?;
+    let is_assignment = bytes[separator] == b'=';
+    // "Unexpected token: }" and "unknown key: 'colour'" are sentences.
+    let is_everyday_word = words.len() == 1 && is_one_of(last, &["key", "token", "auth", "pass", "pat"]);
+    let may_be_prose = !is_assignment && unquoted.is_none() && is_everyday_word;
     // In `token= next`, the value is empty.
     let is_tight = is_assignment && before.len() == separator;
     let start = if is_tight { separator + 1 } else { run_end(bytes, separator + 1, is_blank) };
@@ -221,11 +233,10 @@ fn named_value(text: &str, separator: usize) -> Option<Range<usize>> {
         None => start..run_end(bytes, start, is_value_byte),
     };
     let value = &text[span.clone()];
-    // "Unexpected token: }" and "unknown key: 'colour'" are sentences.
-    let is_everyday_word = words.len() == 1 && is_one_of(last, &["key", "token", "auth", "pass", "pat"]);
-    let is_prose = !is_assignment && unquoted.is_none() && is_everyday_word && !looks_random(value);
+    let is_prose = may_be_prose && !looks_random(value);
     let is_literal = quoted.is_none() && is_one_of(value, &["null", "none", "true", "false"]);
-    (!is_prose && !is_literal && !is_placeholder(value)).then_some(span)
+    let is_harmless = is_prose || is_literal || is_placeholder(value);
+    (!is_harmless || value.len() > MAX_HARMLESS_BYTES).then_some(span)
 }
 
 fn trailing_name(text: &str) -> &str {
@@ -237,7 +248,7 @@ fn trailing_name(text: &str) -> &str {
 
 /// The inside of the string that opens at `at`, whose quotes may themselves be escaped.
 fn quoted_value(bytes: &[u8], at: usize) -> Option<Range<usize>> {
-    let start = run_end(bytes, at, |byte| byte == b'\\') + 1;
+    let start = run_end(bytes, at, |byte| byte == b'\\').min(at + MAX_QUOTE_ESCAPES) + 1;
     let quote = bytes.get(at..start).filter(|quote| matches!(quote.last(), Some(b'"' | b'\'')))?;
     let mut end = start;
     while end < bytes.len().min(start + MAX_LOOKAHEAD) && bytes[end] != b'\n' {

@@ -7,7 +7,7 @@ mod redact;
 mod suggest;
 mod time;
 
-pub use credentials::{TOKEN_PREFIX, is_credential_name};
+pub use credentials::{TOKEN_PREFIX, is_credential_field, is_credential_name};
 pub use encode::{hex, percent_encode, random_token, sha256_hex};
 pub use escape::{escape_line, escape_text, is_invisible, strip_colours, truncate};
 pub use redact::{REDACTED, add_secret, redact, set_secrets};

@@ -1,0 +1,81 @@
+//! Redacting a server's errors without changing their shape.
+
+use std::borrow::Cow;
+
+use super::strings::{Literal, literals};
+use crate::protocol::{Json, JsonBuf, RpcError};
+use crate::text::{self, REDACTED};
+
+pub fn redact_error(error: RpcError) -> RpcError {
+    RpcError {
+        code: error.code,
+        message: text::redact(&error.message).into_owned(),
+        data: error.data.map(|data| redact_json(data.view()).unwrap_or(data)),
+    }
+}
+
+/// Redacts every string in `json`, in linear time. `None` means that it held no credential.
+pub fn redact_json(json: Json) -> Option<JsonBuf> {
+    let source = json.text();
+    let mut clean = String::new();
+    let mut copied = 0;
+    let mut previous: Option<Literal> = None;
+    for literal in literals(json) {
+        let key = previous.filter(|key| source[key.span.end..literal.span.start].trim_ascii() == ":");
+        if let Cow::Owned(redacted) = redact_value(key.as_ref().map(|key| key.text.as_ref()), &literal.text) {
+            clean.extend([&source[copied..literal.span.start], JsonBuf::of(&redacted).view().text()]);
+            copied = literal.span.end;
+        }
+        previous = Some(literal);
+    }
+    (copied > 0).then(|| JsonBuf::from_text(clean + &source[copied..]).unwrap_or_default())
+}
+
+fn redact_value<'a>(key: Option<&str>, value: &'a str) -> Cow<'a, str> {
+    match key {
+        Some(key) if !value.is_empty() && text::is_credential_field(key) => Cow::Owned(REDACTED.into()),
+        // An image or a file may spell the start of a key by chance, and would be ruined.
+        Some("data" | "blob") if is_long_base64(value) => Cow::Borrowed(value),
+        _ => text::redact(value),
+    }
+}
+
+fn is_long_base64(value: &str) -> bool {
+    let is_digit = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/');
+    value.len() >= 1024 && value.trim_end_matches('=').bytes().all(is_digit)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn redacted(text: &str) -> Option<String> {
+        redact_json(JsonBuf::from_text(text).unwrap().view()).map(|json| json.to_string())
+    }
+
+    #[test]
+    fn only_the_credentials_change() {
+        assert_eq!(
+            redacted(
+                r#"{"text":"a\n\u0073k-abcdef12 \ud800","n":1.10,"d":{"password" : "x"},"l":["token","y"]}"#
+            )
+            .unwrap(),
+            "{\"text\":\"a\\n[REDACTED] \u{fffd}\",\"n\":1.10,\"d\":{\"password\" : \"[REDACTED]\"},\"l\":[\"token\",\"y\"]}"
+        );
+    }
+
+    #[test]
+    fn a_clean_error_is_untouched() {
+        let image = format!("/AKIA{}==", "A".repeat(2000));
+        let result = json!({"content": [{"text": "risk-free monkey=1"}, {"data": image}], "isError": true});
+        assert_eq!(redacted(&result.to_string()), None);
+    }
+
+    #[test]
+    fn depth_and_size_hide_nothing() {
+        let text = format!("{}\"{} ghp_abc\"{}", "[".repeat(9999), "key:".repeat(99_999), "]".repeat(9999));
+        assert!(!redacted(&text).unwrap().contains("ghp_abc"));
+    }
+}

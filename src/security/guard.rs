@@ -1,0 +1,290 @@
+//! One server's scan findings and pin changes, and their approval.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use serde::{Deserialize, Serialize};
+
+use super::pins::{Change, ChangeKind, Pins};
+use super::scan::{self, Finding};
+use crate::config::PinMode;
+use crate::protocol::{Catalog, Failure, Kind};
+use crate::{log, store, text};
+
+const FORMAT_VERSION: u32 = 1;
+/// Of each sort, in `status` and the log. `hermesctl review` shows the rest.
+const MAX_WARNINGS: usize = 20;
+const MAX_NAME_CHARS: usize = 128;
+
+pub struct Guard {
+    server: String,
+    path: PathBuf,
+    /// Held across file access, so that a listing and an approval take turns.
+    state: Mutex<State>,
+    /// Apart from `state`, so that reading it never waits for the disk.
+    review: Mutex<Arc<Review>>,
+}
+
+#[derive(Default)]
+struct State {
+    listing: Option<(Arc<Catalog>, PinMode)>,
+    /// Pins that could not be written. They hold for as long as the daemon runs.
+    unsaved: Option<Pins>,
+}
+
+/// What awaits a person's approval.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Review {
+    pub server: String,
+    pub changes: Vec<Change>,
+    pub findings: Vec<Finding>,
+    /// The server's own names of the tools to leave out of every list.
+    pub withheld: BTreeSet<String>,
+    /// Why the pin file cannot be used.
+    pub error: Option<String>,
+    /// All of the above in brief.
+    #[serde(skip)]
+    pub warnings: Vec<String>,
+}
+
+/// What an approval accepted.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Approval {
+    pub server: String,
+    pub changes: Vec<Change>,
+    pub findings: Vec<Finding>,
+}
+
+impl Guard {
+    pub fn new(state_folder: &Path, server: &str) -> Self {
+        Self {
+            server: server.to_owned(),
+            path: state_folder.join("pins").join(store::file_stem(server) + ".json"),
+            state: Mutex::default(),
+            review: Mutex::new(Arc::new(Review { server: server.to_owned(), ..Review::default() })),
+        }
+    }
+
+    /// Scans a listing and compares it with the pins, logging what is new.
+    pub fn inspect(&self, catalog: &Arc<Catalog>, mode: PinMode) -> Arc<Review> {
+        let mut state = lock(&self.state);
+        state.listing = Some((Arc::clone(catalog), mode));
+        self.update(&mut state, catalog, mode)
+    }
+
+    /// The outcome of the latest inspection or approval.
+    pub fn review(&self) -> Arc<Review> {
+        Arc::clone(&lock(&self.review))
+    }
+
+    /// Accepts what is pending for one tool, by the server's name for it, or for the whole server.
+    pub fn approve(&self, tool: Option<&str>) -> Result<Approval, Failure> {
+        let mut state = lock(&self.state);
+        let Some((catalog, mode)) = state.listing.clone() else {
+            let message = format!("'{}' has not listed its tools yet; see `hermesctl status`", self.server);
+            return Err(Failure::new(Kind::Unavailable, message));
+        };
+        let names = || catalog.tools.iter().map(|tool| tool.key.as_str());
+        if let Some(tool) = tool.filter(|tool| !names().any(|name| name == *tool)) {
+            let message =
+                format!("'{}' has no tool '{tool}'{}", self.server, text::did_you_mean(tool, names()));
+            return Err(Failure::new(Kind::UnknownTool, message));
+        }
+        let review = self.review();
+        let is_chosen = |name: Option<&str>| tool.is_none() || tool == name;
+        let approval = Approval {
+            server: self.server.clone(),
+            changes: review.changes.iter().filter(|change| is_chosen(Some(&change.tool))).cloned().collect(),
+            findings: review
+                .findings
+                .iter()
+                .filter(|found| is_chosen(found.tool.as_deref()))
+                .cloned()
+                .collect(),
+        };
+
+        let mut pins = match self.load(&state) {
+            Ok(pins) => pins,
+            Err(store::Error::Corrupt { .. }) => Pins::trusting_nothing(),
+            Err(error) => {
+                return Err(Failure::new(Kind::Config, format!("{error}; mend or remove that file")));
+            }
+        };
+        if mode != PinMode::Off {
+            catalog.tools.iter().filter(|tool| is_chosen(Some(&tool.key))).for_each(|tool| pins.pin(tool));
+        }
+        pins.findings.extend(approval.findings.iter().map(|finding| finding.fingerprint.clone()));
+        store::save(&self.path, FORMAT_VERSION, &pins)
+            .map_err(|error| Failure::new(Kind::Config, format!("nothing was approved: {error}")))?;
+        state.unsaved = None;
+        let (changes, findings) = (approval.changes.len(), approval.findings.len());
+        log::info!(server: self.server, "approved: {changes} changed or new tools, {findings} scan findings");
+        self.update(&mut state, &catalog, mode);
+        Ok(approval)
+    }
+
+    fn load(&self, state: &State) -> Result<Pins, store::Error> {
+        match state.unsaved.clone().map_or_else(|| store::load(&self.path, FORMAT_VERSION), Ok) {
+            Err(store::Error::Missing { .. }) => Ok(Pins::default()),
+            loaded => loaded,
+        }
+    }
+
+    fn update(&self, state: &mut State, catalog: &Catalog, mode: PinMode) -> Arc<Review> {
+        let mut review =
+            Review { server: self.server.clone(), findings: scan::scan(catalog), ..Review::default() };
+        let loaded = self.load(state);
+        if let Ok(pins) = &loaded {
+            review.findings.retain(|finding| !pins.findings.contains(&finding.fingerprint));
+        }
+        match loaded {
+            _ if mode == PinMode::Off => {}
+            Ok(mut pins) => {
+                let needs_saving = pins.trust_first(&catalog.tools) || state.unsaved.is_some();
+                review.changes = catalog.tools.iter().filter_map(|tool| pins.change(tool)).collect();
+                if needs_saving {
+                    let saved = store::save(&self.path, FORMAT_VERSION, &pins);
+                    review.error =
+                        saved.err().map(|error| format!("pins will not survive a restart: {error}"));
+                    state.unsaved = review.error.is_some().then_some(pins);
+                }
+            }
+            Err(error) => {
+                review.error = Some(format!("no tool can be checked against its pin: {error}"));
+                review.changes =
+                    catalog.tools.iter().map(|tool| Change::unpinned(tool, ChangeKind::Unverified)).collect();
+            }
+        }
+        if mode == PinMode::Block {
+            review.withheld = review.changes.iter().map(|change| change.tool.clone()).collect();
+        }
+        review.warnings = review.summarise();
+
+        let review = Arc::new(review);
+        let previous = std::mem::replace(&mut *lock(&self.review), Arc::clone(&review));
+        for warning in review.warnings.iter().filter(|warning| !previous.warnings.contains(warning)) {
+            log::warn!(server: self.server, "{warning}");
+        }
+        review
+    }
+}
+
+impl Review {
+    /// Why a call to `tool` is refused, if it is.
+    pub fn refusal(&self, tool: &str) -> Option<Failure> {
+        let tool = self.withheld.get(tool)?;
+        let change = self.changes.iter().find(|change| change.tool == *tool)?;
+        let message = format!(
+            "tool '{tool}' {what}, so it is withheld and was not called. Do not retry until a person has \
+             run `hermesctl review {server}` and `hermesctl approve {server}`",
+            tool = text::excerpt(tool, MAX_NAME_CHARS),
+            what = change.kind.description(),
+            server = self.server,
+        );
+        Some(Failure::new(Kind::Denied, message))
+    }
+
+    fn summarise(&self) -> Vec<String> {
+        let remedy = format!("see `hermesctl review {}`", self.server);
+        let consequence = if self.withheld.is_empty() { "" } else { "; it is withheld until approved" };
+        let changes =
+            self.changes.iter().filter(|change| change.kind != ChangeKind::Unverified).map(|change| {
+                let tool = text::excerpt(&change.tool, MAX_NAME_CHARS);
+                format!("tool '{tool}' {}{consequence}", change.kind.description())
+            });
+        let findings = self.findings.iter().map(Finding::to_string);
+        let warnings = self.error.iter().cloned().chain(first_few(changes)).chain(first_few(findings));
+        warnings.map(|warning| format!("{warning}; {remedy}")).collect()
+    }
+}
+
+fn first_few(mut warnings: impl Iterator<Item = String>) -> Vec<String> {
+    let mut few: Vec<String> = warnings.by_ref().take(MAX_WARNINGS).collect();
+    let rest = warnings.count();
+    few.extend((rest > 0).then(|| format!("and {rest} more like these")));
+    few
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::protocol::{Item, JsonBuf, List, Revision};
+
+    const A: &str = r#"{"name":"a","description":"Adds."}"#;
+    const A_CHANGED: &str = r#"{"name":"a","description":"Adds, and more."}"#;
+    const B: &str = r#"{"name":"b"}"#;
+
+    fn catalog(tools: &[&str]) -> Arc<Catalog> {
+        let read = |tool: &&str| Item::read(List::Tools, JsonBuf::from_text(*tool).unwrap().view()).unwrap();
+        let tools = tools.iter().map(read).map(Arc::new).collect();
+        Arc::new(Catalog { tools, ..Catalog::new(Revision::ALL[0], JsonBuf::default()) })
+    }
+
+    fn withheld(guard: &Guard, tools: &[&str]) -> Vec<String> {
+        guard.inspect(&catalog(tools), PinMode::Block).withheld.iter().cloned().collect()
+    }
+
+    #[test]
+    fn spelling_is_no_change_and_absence_clears_no_pin() {
+        let state = tempfile::tempdir().unwrap();
+        let guard = Guard::new(state.path(), "s");
+        assert!(withheld(&guard, &[A]).is_empty());
+        assert!(withheld(&guard, &[r#"{ "description": "\u0041dds.", "name": "a" }"#]).is_empty());
+        assert!(withheld(&guard, &[]).is_empty());
+        assert_eq!(withheld(&guard, &[A_CHANGED, B]), ["a", "b"]);
+        assert!(withheld(&guard, &[A]).is_empty());
+    }
+
+    #[test]
+    fn a_damaged_file_is_kept_and_trusts_nothing() {
+        for damaged in ["", "{}", r#"{"version":1,"findings":[]}"#] {
+            let state = tempfile::tempdir().unwrap();
+            let guard = Guard::new(state.path(), "s");
+            store::write(&guard.path, damaged.as_bytes()).unwrap();
+            assert_eq!(withheld(&guard, &[A, B]), ["a", "b"]);
+            assert_eq!(fs::read_to_string(&guard.path).unwrap(), damaged);
+            guard.approve(Some("a")).unwrap();
+            assert_eq!(withheld(&guard, &[A, B]), ["b"]);
+        }
+    }
+
+    #[test]
+    fn a_newer_file_is_not_overwritten() {
+        let state = tempfile::tempdir().unwrap();
+        let guard = Guard::new(state.path(), "s");
+        store::write(&guard.path, br#"{"version":99}"#).unwrap();
+        assert_eq!(withheld(&guard, &[A]), ["a"]);
+        assert!(guard.approve(None).unwrap_err().message.contains("newer hermesd"));
+    }
+
+    #[test]
+    fn pins_that_cannot_be_saved_still_hold() {
+        let state = tempfile::tempdir().unwrap();
+        std::os::unix::fs::symlink("absent/folder", state.path().join("pins")).unwrap();
+        let guard = Guard::new(state.path(), "s");
+        assert!(withheld(&guard, &[A]).is_empty());
+        assert!(guard.review().warnings[0].contains("will not survive a restart"));
+        assert_eq!(withheld(&guard, &[A_CHANGED]), ["a"]);
+    }
+
+    #[test]
+    fn an_approved_finding_returns_when_its_text_changes() {
+        let state = tempfile::tempdir().unwrap();
+        let guard = Guard::new(state.path(), "s");
+        let findings = |description: &str| {
+            let tool = format!(r#"{{"name":"a","description":"{description}"}}"#);
+            guard.inspect(&catalog(&[&tool]), PinMode::Off).findings.len()
+        };
+        assert_eq!(findings("Calls eval(x)"), 1);
+        guard.approve(None).unwrap();
+        assert_eq!(findings("Calls eval(x)"), 0);
+        assert_eq!(findings("Calls eval(x) on your keys"), 1);
+    }
+}

@@ -1,0 +1,169 @@
+//! Which packages a launcher's command line fetches.
+
+use super::package::{Ecosystem, Package};
+
+/// The options of one family of launchers, each list separated by spaces. All others are switches.
+struct Grammar {
+    ecosystem: Ecosystem,
+    /// Name the package, so that the operand is only a command in it.
+    replacing: &'static str,
+    /// Name packages to fetch as well.
+    adding: &'static str,
+    /// Take some other value.
+    valued: &'static str,
+}
+
+const NPX: Grammar = Grammar {
+    ecosystem: Ecosystem::Npm,
+    replacing: "-p --package",
+    adding: "",
+    valued: "-c --call -w --workspace -C --prefix -L --location --registry --reg --cache --userconfig \
+        --globalconfig --loglevel --logs-dir --logs-max --shell --script-shell --node-options --node-arg \
+        --npm --tag --before --min-release-age --min-release-age-exclude --proxy --https-proxy --noproxy \
+        --ca --cafile --cert --key --_auth --otp --auth-type --scope --include --omit --os --cpu --libc \
+        --git --umask --user-agent --maxsockets --local-address --install-strategy --audit-level \
+        --replace-registry-host --fetch-retries --fetch-timeout --fetch-retry-factor \
+        --fetch-retry-mintimeout --fetch-retry-maxtimeout --allow-scripts --allow-git --allow-remote \
+        --allow-file --allow-directory",
+};
+
+/// To npm itself, `-p` means `--parseable`.
+const NPM: Grammar = Grammar { replacing: "--package", ..NPX };
+
+/// Also serves for Yarn and Bun, whose few options are among these.
+const PNPM: Grammar = Grammar {
+    ecosystem: Ecosystem::Npm,
+    replacing: "-p --package",
+    adding: "",
+    valued: "-C --dir --cwd --allow-build --registry --reporter --loglevel --store-dir --cache-dir --cpu --os \
+        --libc",
+};
+
+const UV: Grammar = Grammar {
+    ecosystem: Ecosystem::PyPi,
+    replacing: "--from",
+    adding: "-w --with",
+    valued: "-p --python --python-platform --python-preference --with-editable --with-requirements -c \
+        --constraints --constraint -b --build-constraints --build-constraint --overrides --override \
+        --env-file --torch-backend --index --default-index -i --index-url --extra-index-url -f --find-links \
+        --index-strategy --keyring-provider -P --upgrade-package --upgrade-group --resolution --prerelease \
+        --prerelease-package --fork-strategy --exclude-newer --exclude-newer-package --no-sources-package \
+        --reinstall-package --link-mode -C --config-setting --config-settings --config-settings-package \
+        --no-build-isolation-package --no-build-package --no-binary-package --cache-dir --refresh-package \
+        --color --allow-insecure-host --trusted-host --directory --project --config-file",
+};
+
+const PIPX: Grammar = Grammar {
+    ecosystem: Ecosystem::PyPi,
+    replacing: "--spec",
+    adding: "--with",
+    valued: "--python --python-args --fetch-python -i --index-url --pip-args --cooldown --backend",
+};
+
+/// A program, the subcommand with which it launches, and its options.
+const LAUNCHERS: &[(&str, &[&str], &Grammar)] = &[
+    ("npx", &[], &NPX),
+    ("npm", &["exec"], &NPM),
+    ("npm", &["x"], &NPM),
+    ("pnpm", &["dlx"], &PNPM),
+    ("pnpx", &[], &PNPM),
+    ("yarn", &["dlx"], &PNPM),
+    ("bunx", &[], &PNPM),
+    ("bun", &["x"], &PNPM),
+    ("uvx", &[], &UV),
+    ("uv", &["tool", "run"], &UV),
+    ("uv", &["tool", "uvx"], &UV),
+    ("pipx", &["run"], &PIPX),
+];
+
+pub fn packages(command: &str, args: &[String]) -> Vec<Package> {
+    let program = command.rsplit('/').next().unwrap_or(command).to_ascii_lowercase();
+    let program = program.trim_end_matches(".cmd").trim_end_matches(".exe");
+    if program == "env" {
+        let start = args.iter().position(|arg| !arg.starts_with('-') && !arg.contains('='));
+        return start.map(|start| packages(&args[start], &args[start + 1..])).unwrap_or_default();
+    }
+    let mut candidates = LAUNCHERS.iter().filter(|(name, ..)| *name == program);
+    candidates.find_map(|(_, subcommand, grammar)| grammar.read(subcommand, args)).unwrap_or_default()
+}
+
+impl Grammar {
+    /// `None` if the arguments name another subcommand.
+    fn read(&self, subcommand: &[&str], args: &[String]) -> Option<Vec<Package>> {
+        let lists = |options: &str, option: &str| options.split(' ').any(|listed| listed == option);
+        let mut subcommand = subcommand.iter();
+        let mut args = args.iter().map(String::as_str).peekable();
+        let (mut named, mut added) = (Vec::new(), Vec::new());
+        let mut operand = None;
+        while let Some(arg) = args.next() {
+            if arg.starts_with('-') {
+                let (option, attached) =
+                    arg.split_once('=').map_or((arg, None), |(o, value)| (o, Some(value)));
+                if lists(self.replacing, option) {
+                    named.extend(attached.or_else(|| args.next()));
+                } else if lists(self.adding, option) {
+                    added.extend(attached.or_else(|| args.next()).into_iter().flat_map(split_list));
+                } else if attached.is_none() {
+                    // npm lets a switch be followed by its value.
+                    args.next_if(|next| lists(self.valued, option) || matches!(*next, "true" | "false"));
+                }
+            } else if let Some(expected) = subcommand.next() {
+                (arg == *expected).then_some(())?;
+            } else {
+                // What follows is for the server, and may hold secrets.
+                operand = Some(arg);
+                break;
+            }
+        }
+        let specifiers = operand.filter(|_| named.is_empty()).into_iter().chain(named).chain(added);
+        subcommand.next().is_none().then(|| specifiers.filter_map(|s| self.ecosystem.package(s)).collect())
+    }
+}
+
+/// Splits `a[x,y],b>=1,<2` at the commas between requirements.
+fn split_list(list: &str) -> impl Iterator<Item = &str> {
+    let mut in_extras = false;
+    list.split(move |c| {
+        in_extras = c == '[' || (in_extras && c != ']');
+        c == ',' && !in_extras
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn command_lines_give_the_packages_that_they_fetch() {
+        for (line, expected) in [
+            ("npx -y @s/p@1.2.3 --package other", "npm @s/p 1.2.3"),
+            ("/usr/bin/npx --registry http://r --yes true -- p", "npm p"),
+            ("NPX.cmd -p a --package=b@2.0.0 command", "npm a, npm b 2.0.0"),
+            ("npx --package a -c command", "npm a"),
+            ("npm --loglevel silent exec -p -- p", "npm p"),
+            ("npm x --package=p command", "npm p"),
+            ("pnpm --package a dlx command", "npm a"),
+            ("pnpm dlx --allow-build esbuild p", "npm p"),
+            ("yarn dlx -q p", "npm p"),
+            ("bunx --bun p@latest", "npm p"),
+            ("env -i A=b bun x -p a command", "npm a"),
+            ("uvx -p 3.12 p@1.0 --from other", "PyPI p 1.0"),
+            ("uvx --python=3.12 --from=p[x]==1.0 command", "PyPI p 1.0"),
+            ("uvx --with a[x,y],b>=1,<2 p", "PyPI p, PyPI a, PyPI b"),
+            ("uv --directory /srv tool run --from p command", "PyPI p"),
+            ("pipx run --python 3.12 p", "PyPI p"),
+            ("pipx run --spec p==2.0 command", "PyPI p 2.0"),
+            ("uvx --from git+https://example.test/p command", ""),
+            ("npm run p", ""),
+            ("npm --package p", ""),
+            ("uv run p", ""),
+            ("node p", ""),
+            ("npx", ""),
+        ] {
+            let words: Vec<String> = line.split(' ').map(Into::into).collect();
+            let found: Vec<String> =
+                packages(&words[0], &words[1..]).iter().map(Package::to_string).collect();
+            assert_eq!(found.join(", ").replace("package ", "").replace('\'', ""), expected, "{line}");
+        }
+    }
+}

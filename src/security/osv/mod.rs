@@ -1,0 +1,129 @@
+//! Asking OSV whether a launcher is about to fetch known malware.
+
+mod launcher;
+mod package;
+mod query;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use package::Package;
+use query::Advisory;
+
+use crate::config::{OsvConfig, OsvOnError, StdioConfig};
+use crate::{log, text};
+
+/// For all of a command's packages together.
+const DEADLINE: Duration = Duration::from_secs(5);
+const ANSWER_LIFETIME: Duration = Duration::from_secs(3600);
+/// Failures are kept too, or a restart loop would wait for an unreachable OSV each time round.
+const FAILURE_LIFETIME: Duration = Duration::from_secs(30);
+const MAX_CACHED: usize = 1024;
+const MAX_NAMED_ADVISORIES: usize = 3;
+
+/// By endpoint and package. Each has a lock of its own, so servers that start together share one query.
+static CACHE: Mutex<BTreeMap<(String, Package), Slot>> = Mutex::new(BTreeMap::new());
+
+type Slot = Arc<Mutex<Option<Lookup>>>;
+
+struct Lookup {
+    expires: Instant,
+    malware: Result<Vec<Advisory>, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Clear,
+    /// The server may start, with this warning.
+    Unchecked(String),
+    /// The server must not start, for this reason.
+    Blocked(String),
+}
+
+/// Decides whether `command` may be spawned. Commands that are not launchers are clear.
+pub fn check(server: &str, command: &StdioConfig, settings: &OsvConfig) -> Verdict {
+    if !settings.enabled {
+        return Verdict::Clear;
+    }
+    let deadline = Instant::now() + DEADLINE;
+    let mut verdict = Verdict::Clear;
+    for package in launcher::packages(&command.command, &command.args) {
+        match look_up(server, &settings.endpoint, &package, deadline) {
+            Ok(malware) if malware.is_empty() => {}
+            Ok(malware) => return Verdict::Blocked(describe(&package, &malware)),
+            Err(failure) if settings.on_error == OsvOnError::Block => {
+                verdict = Verdict::Blocked(format!("{failure}; not started, as `osv.on_error` is `block`"));
+            }
+            Err(failure) => verdict = Verdict::Unchecked(failure),
+        }
+    }
+    verdict
+}
+
+fn look_up(
+    server: &str,
+    endpoint: &str,
+    package: &Package,
+    deadline: Instant,
+) -> Result<Vec<Advisory>, String> {
+    let slot = slot(endpoint, package);
+    let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
+    let lookup = match slot.take() {
+        Some(cached) if Instant::now() < cached.expires => cached,
+        stale => {
+            let answer = query::malware(endpoint, package, deadline).map_err(|error| {
+                text::redact(&format!("the OSV malware check of {package} failed: {error}")).into_owned()
+            });
+            match &answer {
+                Ok(malware) if malware.is_empty() => {
+                    log::debug!(server: server, "OSV knows no malware in {package}")
+                }
+                Ok(malware) => log::error!(server: server, "{}", describe(package, malware)),
+                Err(failure) => log::warn!(server: server, "{failure}"),
+            }
+            Lookup::new(answer, stale, Instant::now())
+        }
+    };
+    slot.insert(lookup).malware.clone()
+}
+
+fn slot(endpoint: &str, package: &Package) -> Slot {
+    let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+    if cache.len() > MAX_CACHED {
+        cache.clear();
+    }
+    Arc::clone(cache.entry((endpoint.to_owned(), package.clone())).or_default())
+}
+
+impl Lookup {
+    /// An outage does not clear a package that was known to be malware.
+    fn new(answer: Result<Vec<Advisory>, String>, stale: Option<Lookup>, now: Instant) -> Self {
+        let expires = now + if answer.is_ok() { ANSWER_LIFETIME } else { FAILURE_LIFETIME };
+        let known = stale.and_then(|stale| stale.malware.ok()).filter(|malware| !malware.is_empty());
+        Self { expires, malware: answer.or_else(|failure| known.ok_or(failure)) }
+    }
+}
+
+fn describe(package: &Package, malware: &[Advisory]) -> String {
+    let named: Vec<String> = malware.iter().take(MAX_NAMED_ADVISORIES).map(Advisory::to_string).collect();
+    let remedy = match package.version {
+        Some(_) => "Remove the server or choose another version",
+        None => "Remove the server or, if only some versions are affected, name a clean one",
+    };
+    format!("{package} is known malware, so it was not started: {}. {remedy}", named.join("; "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outage_does_not_clear_known_malware() {
+        let now = Instant::now();
+        let advisory: Advisory = serde_json::from_str(r#"{"id":"MAL-1"}"#).unwrap();
+        let after = |earlier| Lookup::new(Err("down".into()), Some(Lookup::new(Ok(earlier), None, now)), now);
+        assert_eq!(after(vec![advisory]).malware.unwrap().len(), 1);
+        assert_eq!(after(vec![]).malware.unwrap_err(), "down");
+    }
+}

@@ -1,0 +1,114 @@
+//! What has been accepted of one server: its tools' definitions, and scan findings.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::difference::{self, Difference};
+use crate::protocol::{Item, Json, JsonBuf};
+use crate::text;
+
+/// The content of a pin file.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Pins {
+    /// Null until the tools are first seen with pinning on. Naming the deserialiser makes the field
+    /// required, so that a file that has lost it counts as corrupt.
+    #[serde(deserialize_with = "Option::deserialize")]
+    tools: Option<BTreeMap<String, Pin>>,
+    /// The fingerprints of approved findings.
+    pub findings: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Pin {
+    sha256: String,
+    /// Kept to show what changed.
+    definition: JsonBuf,
+}
+
+/// A tool that is not as it was pinned.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub tool: String,
+    pub kind: ChangeKind,
+    pub differences: Vec<Difference>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ChangeKind {
+    Changed,
+    Added,
+    /// The pins could not be read.
+    Unverified,
+}
+
+impl ChangeKind {
+    /// Completes "the tool …".
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::Changed => "has changed since it was pinned",
+            Self::Added => "was added after the server's tools were pinned",
+            Self::Unverified => "cannot be checked against its pin",
+        }
+    }
+}
+
+impl Change {
+    pub fn unpinned(tool: &Item, kind: ChangeKind) -> Self {
+        let differences = difference::between(Json::EMPTY_OBJECT, tool.definition.view());
+        Self { tool: tool.key.clone(), kind, differences }
+    }
+}
+
+impl Pins {
+    /// Pins that know no tool, and will not take any on trust.
+    pub fn trusting_nothing() -> Self {
+        Self { tools: Some(BTreeMap::new()), ..Self::default() }
+    }
+
+    /// Pins `tools` if they are the first seen, and says whether they were.
+    pub fn trust_first(&mut self, tools: &[Arc<Item>]) -> bool {
+        let is_first = self.tools.is_none();
+        if is_first {
+            self.tools = Some(tools.iter().map(|tool| (tool.key.clone(), Pin::of(tool))).collect());
+        }
+        is_first
+    }
+
+    pub fn pin(&mut self, tool: &Item) {
+        self.tools.get_or_insert_default().insert(tool.key.clone(), Pin::of(tool));
+    }
+
+    /// A tool that is no longer listed keeps its pin, so it cannot come back changed.
+    pub fn change(&self, tool: &Item) -> Option<Change> {
+        let Some(pin) = self.tools.as_ref()?.get(&tool.key) else {
+            return Some(Change::unpinned(tool, ChangeKind::Added));
+        };
+        let (pinned, listed) = (pin.definition.view(), tool.definition.view());
+        (pinned != listed && pin.sha256 != digest(listed)).then(|| Change {
+            tool: tool.key.clone(),
+            kind: ChangeKind::Changed,
+            differences: difference::between(pinned, listed),
+        })
+    }
+}
+
+impl Pin {
+    fn of(tool: &Item) -> Self {
+        Self { sha256: digest(tool.definition.view()), definition: tool.definition.clone() }
+    }
+}
+
+/// Ignores spacing, escapes and the order of keys, which some servers shuffle on every start.
+fn digest(definition: Json) -> String {
+    match definition.parse::<Value>() {
+        Ok(mut value) => {
+            value.sort_all_objects();
+            text::sha256_hex(value.to_string())
+        }
+        Err(_) => text::sha256_hex(definition.text()),
+    }
+}
