@@ -1,13 +1,36 @@
 //! What is wrong with a file, and where.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// A place in a file. Both numbers start at 1, and columns count characters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Position {
     pub line: usize,
     pub column: usize,
+}
+
+impl Position {
+    /// Where byte `offset` of `text` is.
+    pub fn at(text: &str, offset: usize) -> Self {
+        let before = text.get(..offset).unwrap_or(text);
+        let line_start = before.rfind(['\n', '\r']).map_or(0, |index| index + 1);
+        let breaks = before.matches(['\n', '\r']).count() - before.matches("\r\n").count();
+        Self { line: breaks + 1, column: before[line_start..].chars().count() + 1 }
+    }
+}
+
+/// Why a text cannot be parsed. [`Source::blame`](super::Source::blame) adds the file's name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub position: Position,
+    pub message: String,
+}
+
+impl Fault {
+    pub fn new(position: Position, message: impl Into<String>) -> Self {
+        Self { position, message: message.into() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +58,20 @@ pub struct Diagnostic {
     pub server: Option<String>,
     /// The cause and, where there is one, the remedy.
     pub message: String,
+}
+
+impl Diagnostic {
+    pub fn error(file: &Path, position: Option<Position>, message: String) -> Self {
+        Self { severity: Severity::Error, file: file.to_owned(), position, server: None, message }
+    }
+
+    pub fn warning(file: &Path, position: Option<Position>, message: String) -> Self {
+        Self { severity: Severity::Warning, ..Self::error(file, position, message) }
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
 }
 
 impl fmt::Display for Diagnostic {

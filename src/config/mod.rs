@@ -1,25 +1,39 @@
 //! From the config file and `.env` to one typed [`Config`]. Knows nothing of the running daemon.
 
 mod diagnostic;
+pub mod dotenv;
+pub mod node;
 mod paths;
+mod read;
+pub mod scalar;
 mod server;
 mod settings;
+mod source;
+#[cfg(test)]
+mod tests;
+mod variables;
+pub mod yaml;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use diagnostic::{Diagnostic, Position, Severity};
-pub use paths::{Instance, Paths, PathsError, with_socket_path};
+pub use diagnostic::{Diagnostic, Fault, Position, Severity};
+pub use paths::{Instance, Paths, PathsError, expand_tilde, hermes_home, user_home, with_socket_path};
+pub use read::{check_server_name, inspect, inspect_source, load};
 pub use server::*;
 pub use settings::*;
+pub use source::{MAX_FILE_BYTES, Source};
+pub use variables::{Variables, escape_variables};
 
 /// Everything that one reading of the config file and `.env` gave.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Config {
     /// The file that was read. It need not exist.
     pub file: PathBuf,
-    /// In file order. While the file has no entry, this holds [`Entry::stand_in`] alone.
+    /// In file order.
     pub servers: Vec<Entry>,
+    /// No server is configured, so `servers` has the bundled `host`.
+    pub host_stands_in: bool,
     pub settings: Settings,
     /// Every error and warning, those of the entries included, in file order.
     pub diagnostics: Vec<Diagnostic>,
@@ -28,6 +42,11 @@ pub struct Config {
 }
 
 impl Config {
+    /// What keeps the whole file from being used: an error outside the entries.
+    pub fn fatal_error(&self) -> Option<&Diagnostic> {
+        self.diagnostics.iter().find(|diagnostic| diagnostic.is_error() && diagnostic.server.is_none())
+    }
+
     pub fn server(&self, name: &str) -> Option<&Entry> {
         self.servers.iter().find(|entry| entry.name == name)
     }
@@ -53,12 +72,6 @@ pub enum EntryState {
 }
 
 impl Entry {
-    /// The bundled `host` server, which runs while no other is configured.
-    pub fn stand_in() -> Self {
-        let server = ServerConfig { transport: Transport::Bundled(Bundled::Host), ..ServerConfig::default() };
-        Self::enabled(Bundled::Host.name(), server)
-    }
-
     pub fn enabled(name: &str, server: ServerConfig) -> Self {
         Self {
             name: name.to_owned(),

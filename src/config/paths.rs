@@ -9,7 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{self, Path, PathBuf};
 use std::{env, fmt, io};
 
-use sha2::{Digest, Sha256};
+use crate::text;
 
 const SYSTEM_CONFIG: &str = "/etc/hermesd/hermesd.yaml";
 const SYSTEM_HOME: &str = "/var/lib/hermesd";
@@ -85,6 +85,16 @@ impl Request {
             user_home: absolute(user_home())?,
         })
     }
+
+    fn home(&self) -> Result<PathBuf, PathsError> {
+        let usual = || Some(self.user_home.as_ref()?.join(".hermes"));
+        self.hermes_home.clone().or_else(usual).ok_or(PathsError::NoHome)
+    }
+}
+
+/// `HERMES_HOME`, else `~/.hermes`, whichever daemon there may be.
+pub fn hermes_home() -> Result<PathBuf, PathsError> {
+    Request::new(None, None)?.home()
 }
 
 impl Paths {
@@ -130,8 +140,7 @@ impl Paths {
         let mut paths = if identity == Some(canonical(Path::new(SYSTEM_CONFIG))) {
             Self::system()
         } else {
-            let home = request.hermes_home.or_else(|| Some(request.user_home?.join(".hermes")));
-            let mut paths = Self::in_home(home.ok_or(PathsError::NoHome)?);
+            let mut paths = Self::in_home(request.home()?);
             // Naming the user's own file must not start its servers a second time.
             if let Some(identity) = identity.filter(|file| *file != canonical(&paths.config_file())) {
                 let folder = folder_name(&identity);
@@ -147,6 +156,23 @@ impl Paths {
             paths.socket_named = true;
         }
         Ok(paths)
+    }
+
+    /// Whether a `hermesctl` given these choices means this daemon. One given none is taken to mean
+    /// any but a file's own: that is what its author sees in a shell.
+    pub fn is_meant_by(
+        &self,
+        config: Option<PathBuf>,
+        socket: Option<PathBuf>,
+        home: Option<PathBuf>,
+    ) -> bool {
+        if config.is_none() && socket.is_none() && home.is_none() {
+            return self.instance != Instance::OwnFile;
+        }
+        let request =
+            Request { config, socket, hermes_home: home.or(Some(self.home.clone())), user_home: None };
+        Self::resolve(request)
+            .is_ok_and(|meant| canonical(&meant.mcp_socket()) == canonical(&self.mcp_socket()))
     }
 
     fn is_in_use(&self) -> bool {
@@ -236,8 +262,7 @@ fn canonical(path: &Path) -> PathBuf {
 }
 
 fn folder_name(config: &Path) -> String {
-    let digest = Sha256::digest(config.as_os_str().as_bytes());
-    digest[..6].iter().map(|byte| format!("{byte:02x}")).collect()
+    text::sha256_hex(config.as_os_str().as_bytes())[..12].to_owned()
 }
 
 #[cfg(test)]

@@ -1,0 +1,215 @@
+//! The tree that a config file parses to. Scalars stay text, so that each field can read one as
+//! the type it needs, and `3.10` or `no` keeps its spelling.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::Position;
+
+/// Cheap to clone: an alias shares its anchor's value.
+#[derive(Clone, Debug, Default)]
+pub struct Node {
+    pub value: Value,
+    pub position: Position,
+    /// The bytes that spell it. Meaningful for YAML only.
+    pub span: Range<usize>,
+    pub style: Style,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum Value {
+    #[default]
+    Null,
+    Text(Rc<str>),
+    List(Rc<[Node]>),
+    /// Keys are unique.
+    Map(Rc<[Member]>),
+}
+
+/// How a value is written, which decides how it can be edited.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Style {
+    /// An unquoted scalar, or a collection laid out by indentation.
+    #[default]
+    Plain,
+    /// In quotes or brackets.
+    Delimited,
+    Alias,
+}
+
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub key: Node,
+    pub value: Node,
+    /// It came by a merge key or from `defaults`, so it is written elsewhere.
+    pub inherited: bool,
+    /// Where the same mapping had this key before. That value is lost.
+    pub repeats: Option<Position>,
+}
+
+impl Member {
+    pub fn new(key: Node, value: Node) -> Self {
+        Self { key, value, inherited: false, repeats: None }
+    }
+
+    pub fn name(&self) -> &str {
+        self.key.text().unwrap_or_default()
+    }
+}
+
+impl Node {
+    /// A mapping in which the last of two equal keys wins, and any key wins over an inherited one.
+    pub fn from_members(members: impl IntoIterator<Item = Member>) -> Self {
+        let mut unique: Vec<Member> = Vec::new();
+        let mut places = HashMap::new();
+        for member in members {
+            let place = *places.entry(member.name().to_owned()).or_insert(unique.len());
+            match unique.get_mut(place) {
+                None => unique.push(member),
+                Some(_) if member.inherited => {}
+                Some(earlier) => {
+                    let repeats = (!earlier.inherited).then_some(earlier.key.position);
+                    *earlier = Member { repeats, ..member };
+                }
+            }
+        }
+        Value::Map(unique.into()).into()
+    }
+
+    pub fn map<'a>(pairs: impl IntoIterator<Item = (&'a str, Node)>) -> Self {
+        Self::from_members(pairs.into_iter().map(|(key, value)| Member::new(key.into(), value)))
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self.value, Value::Null)
+    }
+
+    pub fn is_map(&self) -> bool {
+        matches!(self.value, Value::Map(_))
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        match &self.value {
+            Value::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// None, unless it is a list.
+    pub fn items(&self) -> &[Node] {
+        match &self.value {
+            Value::List(items) => items,
+            _ => &[],
+        }
+    }
+
+    /// None, unless it is a mapping.
+    pub fn members(&self) -> &[Member] {
+        match &self.value {
+            Value::Map(members) => members,
+            _ => &[],
+        }
+    }
+
+    pub fn member(&self, key: &str) -> Option<&Member> {
+        self.members().iter().find(|member| member.name() == key)
+    }
+
+    /// The value of `key`, unless it is missing or null.
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        self.member(key).map(|member| &member.value).filter(|value| !value.is_null())
+    }
+
+    /// This mapping, with what it lacks taken from `defaults`. Mappings inside combine likewise.
+    pub fn with_defaults(&self, defaults: &Node) -> Node {
+        if !self.is_map() {
+            return self.clone();
+        }
+        let fallbacks: HashMap<_, _> = defaults.members().iter().map(|m| (m.name(), &m.value)).collect();
+        let own = self.members().iter().filter_map(|member| match fallbacks.get(member.name()) {
+            None => Some(member.clone()),
+            Some(_) if member.value.is_null() && !member.value.is_spelt() => None,
+            Some(fallback) => Some(Member { value: member.value.with_defaults(fallback), ..member.clone() }),
+        });
+        let inherited = defaults.members().iter().map(|member| Member { inherited: true, ..member.clone() });
+        Node { value: Self::from_members(own.chain(inherited)).value, ..self.clone() }
+    }
+
+    /// False for the null that a key with nothing after it has.
+    pub fn is_spelt(&self) -> bool {
+        !self.span.is_empty()
+    }
+
+    pub fn size(&self) -> Size {
+        let children = self.items().iter().chain(self.members().iter().flat_map(|m| [&m.key, &m.value]));
+        children.map(Node::size).fold(Size::of_scalar(self.text().unwrap_or_default()), Size::holding)
+    }
+
+    /// What to call its type in a message.
+    pub fn kind(&self) -> &'static str {
+        match self.value {
+            Value::Null => "nothing",
+            Value::Text(_) => "a single value",
+            Value::List(_) => "a list",
+            Value::Map(_) => "a mapping",
+        }
+    }
+}
+
+/// Equal values, however and wherever they are written.
+impl PartialEq for Node {
+    fn eq(&self, other: &Self) -> bool {
+        match (&self.value, &other.value) {
+            (Value::Null, Value::Null) => true,
+            (Value::Text(ours), Value::Text(theirs)) => ours == theirs,
+            (Value::List(ours), Value::List(theirs)) => ours == theirs,
+            (Value::Map(ours), Value::Map(theirs)) => {
+                let theirs: HashMap<_, _> = theirs.iter().map(|m| (m.name(), &m.value)).collect();
+                ours.len() == theirs.len() && ours.iter().all(|m| theirs.get(m.name()) == Some(&&m.value))
+            }
+            _ => false,
+        }
+    }
+}
+
+impl From<Value> for Node {
+    fn from(value: Value) -> Self {
+        Self { value, ..Self::default() }
+    }
+}
+
+/// Text that must stay text, in quotes if YAML would take it for something else.
+impl From<&str> for Node {
+    fn from(text: &str) -> Self {
+        Self { style: Style::Delimited, ..Value::Text(text.into()).into() }
+    }
+}
+
+impl FromIterator<Node> for Node {
+    fn from_iter<T: IntoIterator<Item = Node>>(items: T) -> Self {
+        Value::List(items.into_iter().collect()).into()
+    }
+}
+
+/// What a value amounts to once its aliases are expanded.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Size {
+    /// Its text, and a fixed charge for each value in it.
+    pub bytes: usize,
+    pub depth: usize,
+}
+
+impl Size {
+    pub const MAX_BYTES: usize = 16 << 20;
+    pub const MAX_DEPTH: usize = 64;
+    const BYTES_PER_VALUE: usize = 64;
+
+    pub fn of_scalar(text: &str) -> Self {
+        Self { bytes: Self::BYTES_PER_VALUE + text.len(), depth: 1 }
+    }
+
+    pub fn holding(self, child: Self) -> Self {
+        Self { bytes: self.bytes + child.bytes, depth: self.depth.max(child.depth + 1) }
+    }
+}

@@ -1,0 +1,154 @@
+//! One entry of `mcp_servers`, but for its transport.
+
+use std::time::Duration;
+
+use super::field::Field;
+use super::reader::Section;
+use super::transport;
+use crate::config::{
+    BreakerConfig, ElicitationConfig, PinMode, Position, ProtocolChoice, SamplingConfig, SamplingLogLevel,
+    ServerConfig, Severity, Start, ToolsConfig, Transport, TransportKind, scalar,
+};
+
+/// Hermes Agent's floor, which applies here to an interval of zero or less.
+const FASTEST_KEEPALIVE: Duration = Duration::from_secs(5);
+
+pub struct Reading {
+    pub enabled: bool,
+    pub kind: Option<TransportKind>,
+    /// To be used only if no error was reported.
+    pub server: ServerConfig,
+}
+
+/// `position` is that of the entry's name.
+pub fn read(entry: &Section, position: Position) -> Reading {
+    let mut server = ServerConfig::default();
+    let enabled = entry.value("enabled", Field::flag).unwrap_or(true);
+    let transport = transport::read(entry);
+    let kind = transport.as_ref().map(Transport::kind);
+    times(entry, &mut server);
+    if kind == Some(TransportKind::Stdio) {
+        recycling(entry, &mut server);
+    } else {
+        let keys = ["idle_timeout_seconds", "max_lifetime_seconds", "lifecycle"];
+        entry.ignore(&keys, "only a server with a `command` is stopped and started again");
+    }
+    policy(entry, &mut server);
+    server.breaker = entry.section("breaker", breaker);
+    server.tools = entry.section("tools", tools);
+    server.sampling = switchable(entry, "sampling", sampling);
+    server.elicitation = switchable(entry, "elicitation", elicitation);
+    // Hermes Agent's: calls always run side by side here, and nothing is probed ahead of the handshake.
+    entry.accept(&["supports_parallel_tool_calls", "skip_preflight"]);
+    match transport {
+        Some(transport) => server.transport = transport,
+        None if entry.refuse_misspellings_of(&["command", "url"]) => {}
+        None => entry.reader.report(Severity::Error, position, "the entry needs a `command` or a `url`"),
+    }
+    Reading { enabled, kind, server }
+}
+
+fn times(entry: &Section, server: &mut ServerConfig) {
+    entry.set(&mut server.timeout, "timeout", Field::seconds);
+    entry.set(&mut server.connect_timeout, "connect_timeout", Field::seconds);
+    entry.set(&mut server.max_timeout, "max_timeout", Field::seconds);
+    if entry.get("timeout").is_some() {
+        server.max_timeout = server.max_timeout.max(server.timeout);
+    } else {
+        server.timeout = server.timeout.min(server.max_timeout);
+    }
+    entry.set(&mut server.keepalive_interval, "keepalive_interval", |field| {
+        if field.node.text().and_then(scalar::number).is_some_and(|seconds| seconds <= 0.0) {
+            field.warn(format_args!("cannot be turned off; it is taken as {}", FASTEST_KEEPALIVE.as_secs()));
+            return Some(FASTEST_KEEPALIVE);
+        }
+        field.lenient().seconds()
+    });
+}
+
+fn recycling(entry: &Section, server: &mut ServerConfig) {
+    entry.section("lifecycle", |lifecycle| {
+        let limit = |key| entry.get(key).or(lifecycle.get(key))?.lenient().seconds_unless_off();
+        server.idle_timeout = limit("idle_timeout_seconds");
+        server.max_lifetime = limit("max_lifetime_seconds");
+    });
+}
+
+fn policy(entry: &Section, server: &mut ServerConfig) {
+    use ProtocolChoice::{Auto, Legacy, Stateless};
+    let protocols = [("auto", Auto), ("legacy", Legacy), ("stateless", Stateless)];
+    entry.set(&mut server.protocol, "protocol", |field| field.choice(&protocols));
+    entry.set(&mut server.start, "start", |field| {
+        field.choice(&[("eager", Start::Eager), ("lazy", Start::Lazy)])
+    });
+    // A YAML 1.1 program that rewrites the file turns `off` into `false`.
+    let pins =
+        [("warn", PinMode::Warn), ("block", PinMode::Block), ("off", PinMode::Off), ("false", PinMode::Off)];
+    entry.set(&mut server.pin, "pin", |field| field.choice(&pins));
+    entry.set(&mut server.allow_tool_override, "allow_tool_override", Field::flag);
+    entry.set(&mut server.max_concurrency, "max_concurrency", |field| field.count(1..=65_536));
+    entry.set(&mut server.max_message_bytes, "max_message_bytes", Field::bytes);
+    server.max_result_chars = entry.value("max_result_chars", |field| {
+        let is_off = field.node.text().and_then(scalar::boolean) == Some(false);
+        if is_off { None } else { field.count(1..=u32::MAX) }
+    });
+    server.roots = entry.value("roots", |field| {
+        let root = |item: &Field| if item.node.is_null() { Some(item.resolve("~")) } else { item.path() };
+        Some(field.items()?.iter().filter_map(root).collect())
+    });
+}
+
+fn breaker(section: &Section) -> BreakerConfig {
+    let mut breaker = BreakerConfig::default();
+    section.set(&mut breaker.threshold, "threshold", |field| field.count(1..=u32::MAX));
+    section.set(&mut breaker.cooldown, "cooldown", Field::seconds_or_zero);
+    section.set(&mut breaker.count_tool_errors, "count_tool_errors", Field::flag);
+    breaker
+}
+
+fn tools(section: &Section) -> ToolsConfig {
+    let mut tools = ToolsConfig::default();
+    section.set(&mut tools.include, "include", |field| {
+        let names = field.words()?;
+        if names.is_empty() {
+            field.warn("is empty, which means every tool; for none, write `exclude: \"*\"`");
+        }
+        Some(names)
+    });
+    section.set(&mut tools.exclude, "exclude", Field::words);
+    section.set(&mut tools.resources, "resources", Field::flag);
+    section.set(&mut tools.prompts, "prompts", Field::flag);
+    tools
+}
+
+/// A section that may also be written as just the value of its `enabled`.
+pub fn switchable<T>(parent: &Section, key: &'static str, read: impl FnOnce(&Section, bool) -> T) -> T {
+    match parent.get(key).filter(|field| field.node.text().is_some()) {
+        Some(field) => {
+            Section::read(parent.reader, key, &[], |empty| read(empty, field.flag().unwrap_or(true)))
+        }
+        None => parent
+            .section(key, |section| read(section, section.value("enabled", Field::flag).unwrap_or(true))),
+    }
+}
+
+fn sampling(section: &Section, enabled: bool) -> SamplingConfig {
+    use SamplingLogLevel::{Debug, Info, Warning};
+    let mut sampling =
+        SamplingConfig { enabled, model: section.value("model", Field::word), ..Default::default() };
+    let count = |field: &Field| field.lenient().count::<u32>(0..=u32::MAX);
+    section.set(&mut sampling.allowed_models, "allowed_models", Field::words);
+    section.set(&mut sampling.max_tokens_cap, "max_tokens_cap", |field| Some(count(field)?.max(1)));
+    section.set(&mut sampling.max_rpm, "max_rpm", |field| Some(count(field)?.max(1)));
+    section.set(&mut sampling.max_tool_rounds, "max_tool_rounds", count);
+    section.set(&mut sampling.timeout, "timeout", |field| field.lenient().seconds());
+    let levels = [("debug", Debug), ("info", Info), ("warning", Warning), ("warn", Warning)];
+    section.set(&mut sampling.log_level, "log_level", |field| field.lenient().choice(&levels));
+    sampling
+}
+
+fn elicitation(section: &Section, enabled: bool) -> ElicitationConfig {
+    let mut elicitation = ElicitationConfig { enabled, ..Default::default() };
+    section.set(&mut elicitation.timeout, "timeout", |field| field.lenient().seconds());
+    elicitation
+}

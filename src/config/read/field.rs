@@ -1,0 +1,284 @@
+//! One value, read as the type its key needs. A method that gives `None` has reported why.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::reader::{Reader, Section, quote};
+use super::url::{Address, secrets_in};
+use crate::config::node::{Member, Node, Value};
+use crate::config::variables::Unset;
+use crate::config::{Severity, expand_tilde, scalar};
+use crate::text;
+
+/// Longer times are cut to this, so that adding one to an `Instant` cannot overflow.
+const LONGEST: Duration = Duration::from_secs(10 * 365 * 86400);
+
+#[derive(Clone)]
+pub struct Field<'a> {
+    reader: &'a Reader<'a>,
+    path: String,
+    pub node: &'a Node,
+    /// Of a value that cannot be read.
+    if_wrong: Severity,
+    /// Of a variable that is not set.
+    if_unset: Severity,
+}
+
+impl<'a> Field<'a> {
+    pub fn new(reader: &'a Reader<'a>, path: String, node: &'a Node) -> Self {
+        Self { reader, path, node, if_wrong: Severity::Error, if_unset: Severity::Warning }
+    }
+
+    /// For keys whose bad values Hermes Agent replaces with the default.
+    pub fn lenient(&self) -> Self {
+        Self { if_wrong: Severity::Warning, ..self.clone() }
+    }
+
+    /// For values that would send a placeholder over the network.
+    pub fn needing_variables(&self) -> Self {
+        Self { if_unset: Severity::Error, ..self.clone() }
+    }
+
+    pub fn warn(&self, problem: impl Display) {
+        self.report(Severity::Warning, problem);
+    }
+
+    pub fn refuse<T>(&self, problem: impl Display) -> Option<T> {
+        let outcome = if self.if_wrong == Severity::Warning { "; the default applies" } else { "" };
+        self.report(self.if_wrong, format_args!("{problem}{outcome}"));
+        None
+    }
+
+    /// Shows the value as it is written, so nothing that a variable holds.
+    pub fn expected<T>(&self, what: impl Display) -> Option<T> {
+        let found = self.node.text().map_or_else(|| self.node.kind().to_owned(), quote);
+        self.refuse(format_args!("must be {what}, not {found}"))
+    }
+
+    fn report(&self, severity: Severity, problem: impl Display) {
+        self.reader.report(severity, self.node.position, format_args!("{} {problem}", quote(&self.path)));
+    }
+
+    /// A null reads as empty.
+    pub fn text(&self) -> Option<String> {
+        match &self.node.value {
+            Value::Null => Some(String::new()),
+            Value::Text(written) => self.expand(written),
+            Value::List(_) | Value::Map(_) => self.refuse(format_args!(
+                "must be a single value, not {}; if it is text, quote it",
+                self.node.kind()
+            )),
+        }
+    }
+
+    fn expand(&self, written: &str) -> Option<String> {
+        let context = self.reader.context;
+        let Some(expansion) = context.variables.expand(written, Unset::Kept, context.room.get()) else {
+            context.room.set(0);
+            return self.refuse("cannot be read: the variables in this file expand to too much text");
+        };
+        context.room.set(context.room.get() - expansion.text.len());
+        for (_, value) in expansion.used.iter().filter(|(name, _)| text::is_credential_name(name)) {
+            context.keep_secret(value);
+        }
+        for name in &expansion.unset {
+            let file = context.variables.file().display();
+            let outcome = if self.if_unset == Severity::Warning { ", so it stays as written" } else { "" };
+            let name = text::excerpt(name, 80);
+            let problem = format_args!("uses {name}, which is not set{outcome}; give it a value in {file}");
+            self.report(self.if_unset, problem);
+        }
+        if written.starts_with(['“', '‘', '„']) && written.ends_with(['”', '’', '“']) {
+            self.warn("is in curly quotes, which count as part of the value; use straight ones");
+        }
+        if expansion.text.contains('\0') {
+            return self.refuse("holds a NUL character");
+        }
+        (expansion.unset.is_empty() || self.if_unset == Severity::Warning).then_some(expansion.text)
+    }
+
+    /// Trimmed text. A blank counts as no value, and is not reported.
+    pub fn word(&self) -> Option<String> {
+        Some(self.text()?.trim().to_owned()).filter(|word| !word.is_empty())
+    }
+
+    /// Text to redact wherever it turns up.
+    pub fn secret(&self) -> Option<String> {
+        let secret = self.word()?;
+        self.reader.context.keep_secret(&secret);
+        Some(secret)
+    }
+
+    /// What `parse` makes of the text, which must be `what`.
+    pub fn parsed<T>(&self, what: impl Display, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+        if self.node.text().is_none() {
+            return self.expected(what);
+        }
+        parse(self.text()?.trim()).or_else(|| self.expected(what))
+    }
+
+    pub fn flag(&self) -> Option<bool> {
+        self.parsed("true or false", scalar::boolean)
+    }
+
+    /// A time above zero.
+    pub fn seconds(&self) -> Option<Duration> {
+        self.parsed("a number of seconds above 0", |text| duration(text).filter(|time| !time.is_zero()))
+    }
+
+    pub fn seconds_or_zero(&self) -> Option<Duration> {
+        self.parsed("a number of seconds", duration)
+    }
+
+    /// A time, unless it is turned off by `false`, zero or less.
+    pub fn seconds_unless_off(&self) -> Option<Duration> {
+        let is_off = |text: &str| {
+            scalar::boolean(text) == Some(false) || scalar::number(text).is_some_and(|n| n < 0.0)
+        };
+        self.parsed(
+            "a number of seconds",
+            |text| if is_off(text) { Some(Duration::ZERO) } else { duration(text) },
+        )
+        .filter(|time| !time.is_zero())
+    }
+
+    pub fn count<T: TryFrom<u64>>(&self, range: RangeInclusive<u32>) -> Option<T> {
+        let what = match (range.start(), *range.end()) {
+            (least, u32::MAX) => format!("a whole number, {least} or more"),
+            (least, most) => format!("a whole number from {least} to {most}"),
+        };
+        self.parsed(what, |text| whole(scalar::number(text)?, range))
+    }
+
+    pub fn bytes(&self) -> Option<usize> {
+        let what = "a size from 1 KiB to 2 GiB, such as 1048576 or 64 MiB";
+        self.parsed(what, |text| whole(scalar::bytes(text)?.round(), 1 << 10..=1 << 31))
+    }
+
+    /// Case does not matter, nor `-` against `_`. Where a value has two names, the first is advised.
+    pub fn choice<T: Copy + PartialEq>(&self, choices: &[(&str, T)]) -> Option<T> {
+        let mut advised = choices.to_vec();
+        advised.dedup_by_key(|(_, value)| *value);
+        let names: Vec<_> = advised.iter().map(|(name, _)| *name).collect();
+        self.parsed(format!("one of {}", names.join(", ")), |text| {
+            let text = text.to_ascii_lowercase().replace('-', "_");
+            choices.iter().find(|(name, _)| *name == text).map(|(_, value)| *value)
+        })
+    }
+
+    pub fn path(&self) -> Option<PathBuf> {
+        Some(self.resolve(&self.word()?))
+    }
+
+    /// Expands `~`, and takes a relative path from the config file's folder.
+    pub fn resolve(&self, path: &str) -> PathBuf {
+        let folder = self.reader.file.parent().unwrap_or(Path::new(""));
+        folder.join(expand_tilde(Path::new(path))).components().collect()
+    }
+
+    pub fn url(&self) -> Option<String> {
+        let url = self.needing_variables().text()?.trim().to_owned();
+        if Address::of_http(&url).is_none() {
+            return self.refuse("must be a URL that starts with http:// or https:// and names a host");
+        }
+        secrets_in(&url).for_each(|secret| self.reader.context.keep_secret(secret));
+        Some(url)
+    }
+
+    /// The items of a list. A single value is a list of one.
+    pub fn items(&self) -> Option<Vec<Self>> {
+        match &self.node.value {
+            Value::List(items) => Some(items.iter().map(|node| Self { node, ..self.clone() }).collect()),
+            Value::Map(_) => self.expected("a list"),
+            Value::Null | Value::Text(_) => Some(vec![self.clone()]),
+        }
+    }
+
+    /// A list of names.
+    pub fn words(&self) -> Option<Vec<String>> {
+        Some(self.items()?.iter().filter_map(Self::word).collect())
+    }
+
+    /// A command's arguments: a list, or one text to split at spaces.
+    pub fn arguments(&self) -> Option<Vec<String>> {
+        let argument = |item: &Self| {
+            if item.node.is_null() {
+                item.warn("has a null (`~`, `null` or nothing), which is passed as an empty argument");
+            }
+            item.text()
+        };
+        let arguments: Vec<String> = match self.node.text().map(scalar::words) {
+            None => self.items()?.iter().filter_map(argument).collect(),
+            Some(Some(words)) => words.iter().filter_map(|word| self.expand(word)).collect(),
+            Some(None) => return self.refuse("has a quote that is never closed; write it as a list"),
+        };
+        credentials_among(&arguments).for_each(|secret| self.reader.context.keep_secret(secret));
+        Some(arguments)
+    }
+
+    pub fn members(&self) -> Option<&'a [Member]> {
+        match &self.node.value {
+            Value::Null | Value::Map(_) => Some(self.node.members()),
+            // The value is not shown: it may be a credential that lost its key.
+            _ => {
+                self.refuse(format_args!("must be a mapping of `key: value` lines, not {}", self.node.kind()))
+            }
+        }
+    }
+
+    /// A mapping whose keys the user chooses.
+    pub fn named(&self) -> Option<Vec<(&'a str, Self)>> {
+        let named = self.members()?.iter().map(|member| {
+            self.reader.warn_if_repeated(member);
+            let path = format!("{}.{}", self.path, text::truncate(member.name(), 80));
+            (member.name(), Self { path, node: &member.value, ..self.clone() })
+        });
+        Some(named.collect())
+    }
+
+    /// A mapping of names to text, each pair of which `check` may change or refuse.
+    pub fn pairs(
+        &self,
+        check: impl Fn(&str, String, &Self) -> Option<String>,
+    ) -> Option<Vec<(String, String)>> {
+        let pairs = self.named()?.into_iter().filter_map(|(name, field)| {
+            let value = field.text()?;
+            let context = self.reader.context;
+            if text::is_credential_name(name) && !value.contains("${") {
+                context.keep_secret(&value);
+            }
+            secrets_in(&value).for_each(|secret| context.keep_secret(secret));
+            Some((name.to_owned(), check(name, value, &field)?))
+        });
+        Some(pairs.collect())
+    }
+
+    pub fn section<T>(&self, read: impl FnOnce(&Section<'a>) -> T) -> Option<T> {
+        Some(Section::read(self.reader, &self.path, self.members()?, read))
+    }
+}
+
+fn duration(text: &str) -> Option<Duration> {
+    Duration::try_from_secs_f64(scalar::seconds(text)?.min(LONGEST.as_secs_f64())).ok()
+}
+
+fn whole<T: TryFrom<u64>>(number: f64, range: RangeInclusive<u32>) -> Option<T> {
+    let fits =
+        number.fract() == 0.0 && (f64::from(*range.start())..=f64::from(*range.end())).contains(&number);
+    T::try_from(fits.then_some(number as u64)?).ok()
+}
+
+/// The values in `--token VALUE`, `--token=VALUE`, `TOKEN=VALUE`, `Authorization: VALUE` and URLs.
+fn credentials_among(arguments: &[String]) -> impl Iterator<Item = &str> {
+    let apart = arguments
+        .windows(2)
+        .filter(|pair| pair[0].starts_with('-') && !pair[0].contains('=') && !pair[1].starts_with(['-', '/']))
+        .map(|pair| (pair[0].as_str(), pair[1].as_str()));
+    let joined = arguments.iter().filter_map(|argument| argument.split_once(['=', ':']));
+    let named = apart.chain(joined).filter(|(name, value)| {
+        !name.contains(['/', '@']) && !value.contains("${") && text::is_credential_name(name)
+    });
+    named.map(|(_, value)| value.trim()).chain(arguments.iter().flat_map(|text| secrets_in(text)))
+}

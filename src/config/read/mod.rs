@@ -1,0 +1,203 @@
+//! From a parsed file to a [`Config`]. A bad entry costs only its own server.
+
+mod entry;
+mod field;
+mod llm;
+mod oauth;
+mod own_daemon;
+mod reader;
+mod settings;
+mod transport;
+mod url;
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use self::field::Field;
+pub(super) use self::reader::Context;
+use self::reader::{Reader, Section, quote};
+use super::node::{Member, Node, Size};
+use super::{
+    Bundled, Config, Diagnostic, Entry, EntryState, LlmConfig, MAX_FILE_BYTES, Paths, Severity, Source,
+    Variables, yaml,
+};
+use crate::text;
+
+const MAX_SERVERS: usize = 1000;
+const MAX_NAME_CHARS: usize = 128;
+
+/// The daemon's config, or the error that keeps the whole file from being used.
+pub fn load(paths: &Paths) -> Result<Config, Diagnostic> {
+    let config = inspect(paths)?;
+    config.fatal_error().cloned().map_or(Ok(config), Err)
+}
+
+/// As [`load`], but gives whatever can be parsed, so that all its errors can be listed.
+pub fn inspect(paths: &Paths) -> Result<Config, Diagnostic> {
+    let file = paths.config_file();
+    let source = match Source::read(&file, MAX_FILE_BYTES)? {
+        Some(source) => source,
+        None if paths.named_config.is_none() => Source::new(&file, ""),
+        None => return Err(Diagnostic::error(&file, None, "there is no such file".to_owned())),
+    };
+    inspect_source(&source, paths)
+}
+
+/// As [`inspect`], for a text that need not have been saved.
+pub fn inspect_source(source: &Source, paths: &Paths) -> Result<Config, Diagnostic> {
+    let root = source.parse_yaml()?;
+    let (variables, warnings) = Variables::load(&paths.env_file());
+    let mut config = interpret(&root, &source.path, paths, &Context::new(&variables));
+    config.diagnostics.extend(warnings);
+    Ok(config)
+}
+
+pub(super) fn interpret(root: &Node, file: &Path, paths: &Paths, context: &Context) -> Config {
+    let mut config = Config { file: file.to_owned(), ..Config::default() };
+    let reader = Reader::new(context, file);
+    let defaults = root.get("hermesd").and_then(|own| own.get("defaults")).cloned().unwrap_or_default();
+    let entries = entries(&reader, root, &defaults);
+    let host = Bundled::Host.name();
+    let names: Vec<_> =
+        if entries.is_empty() { vec![host] } else { entries.iter().map(Member::name).collect() };
+
+    let own = root.get("hermesd").and_then(|node| Field::new(&reader, "hermesd".into(), node).members());
+    config.settings = Section::read(&reader, "hermesd", own.unwrap_or_default(), |section| {
+        settings::read(section, inherited_llm(context, root, file, paths), &names)
+    });
+    config.diagnostics = reader.finish();
+
+    let mut skipped = 0;
+    for member in entries {
+        skipped += usize::from(add_entry(&mut config, member, &defaults, paths, context) == Outcome::Skipped);
+    }
+    config.host_stands_in = skipped == entries.len() && config.server(host).is_none();
+    if config.host_stands_in {
+        let stand_in = Member::new(host.into(), Node::map([("bundled", host.into())]));
+        add_entry(&mut config, &stand_in, &defaults, paths, context);
+    }
+
+    // A mistake in `defaults` or in an anchor comes up once for each entry that uses it.
+    let mut seen = HashSet::new();
+    config.diagnostics.retain(|d| seen.insert((d.position, d.message.clone(), d.server.is_some())));
+    config.diagnostics.sort_by_key(|diagnostic| diagnostic.position);
+    for (_, value) in context.variables.in_file().filter(|(name, _)| text::is_credential_name(name)) {
+        context.keep_secret(value);
+    }
+    config.secrets = context.secrets.take().into_iter().collect();
+    config
+}
+
+/// The members of `mcp_servers`. Other top-level keys are Hermes Agent's, unless they misspell ours.
+fn entries<'a>(reader: &Reader, root: &'a Node, defaults: &Node) -> &'a [Member] {
+    if !root.is_map() && !root.is_null() {
+        let message = format!("the file must be a mapping with `mcp_servers:` in it, not {}", root.kind());
+        reader.report(Severity::Error, root.position, message);
+    }
+    root.members().iter().for_each(|member| check_top_level(reader, root, member));
+    let Some(node) = root.get("mcp_servers") else { return &[] };
+    let field = Field::new(reader, "mcp_servers".into(), node);
+    let entries = field.members().map(|_| node.members()).unwrap_or_default();
+    let refused = if entries.len() > MAX_SERVERS {
+        field.refuse(format_args!("has more than the limit of {MAX_SERVERS} servers"))
+    } else if entries.len() * defaults.size().bytes > Size::MAX_BYTES {
+        field.refuse(format_args!(
+            "with `hermesd.defaults` filled in passes the limit of {} MiB",
+            Size::MAX_BYTES >> 20
+        ))
+    } else {
+        Some(entries)
+    };
+    refused.unwrap_or_default()
+}
+
+fn check_top_level(reader: &Reader, root: &Node, member: &Member) {
+    const OURS: [&str; 2] = ["mcp_servers", "hermesd"];
+    let name = member.name();
+    let meant =
+        text::closest(name, OURS).filter(|ours| name.len() + 2 >= ours.len() && root.get(ours).is_none());
+    let looks_like_entry = ["command", "url"].iter().any(|key| member.value.get(key).is_some());
+    let advice = match meant {
+        _ if OURS.contains(&name) => return reader.warn_if_repeated(member),
+        _ if name == "mcpServers" => {
+            "that is other clients' key: rename it `mcp_servers`, or use `hermesctl import`".to_owned()
+        }
+        Some(ours) => format!("did you mean `{ours}`?"),
+        None if looks_like_entry
+            && root.member("mcp_servers").is_some_and(|servers| servers.value.is_null()) =>
+        {
+            "if it is a server, indent it under `mcp_servers:`".to_owned()
+        }
+        None => return,
+    };
+    reader.report(
+        Severity::Warning,
+        member.key.position,
+        format_args!("{} is ignored; {advice}", quote(name)),
+    );
+}
+
+/// Hermes Agent's LLM, from this file or else from its own.
+fn inherited_llm(context: &Context, root: &Node, file: &Path, paths: &Paths) -> Option<LlmConfig> {
+    let unheard = Reader::new(context, file);
+    llm::of_hermes(&unheard, root).or_else(|| {
+        let other = Some(paths.hermes_config_file()).filter(|other| other != file)?;
+        llm::of_hermes(&unheard, &yaml::parse(&Source::read_or_empty(&other).ok()?.text).ok()?)
+    })
+}
+
+#[derive(PartialEq)]
+enum Outcome {
+    Added,
+    /// Listed as disabled, because it leads back to this daemon.
+    Skipped,
+}
+
+fn add_entry(
+    config: &mut Config,
+    member: &Member,
+    defaults: &Node,
+    paths: &Paths,
+    context: &Context,
+) -> Outcome {
+    let (name, position) = (member.name(), member.key.position);
+    let node = member.value.with_defaults(defaults);
+    let reader = Reader::new(context, &config.file);
+    reader.warn_if_repeated(member);
+    if let Err(problem) = check_server_name(name) {
+        reader.report(Severity::Error, position, problem);
+    }
+    let reading = Section::read(&reader, "", node.members(), |section| entry::read(section, position));
+    let leads_back = own_daemon::is_reached_by(&reading.server.transport, paths, &config.settings);
+    if leads_back {
+        reader.report(Severity::Warning, position, "this entry leads back to this daemon, so it is skipped");
+    }
+
+    // What is switched off may well be half-written, or lack its variables.
+    let diagnostics = if reading.enabled { reader.finish() } else { Vec::new() };
+    let texts =
+        |severity| diagnostics.iter().filter(move |d| d.severity == severity).map(ToString::to_string);
+    let errors: Vec<_> = texts(Severity::Error).take(3).collect();
+    let state = if !reading.enabled || leads_back {
+        EntryState::Disabled
+    } else if errors.is_empty() {
+        EntryState::Enabled(Arc::new(reading.server))
+    } else {
+        EntryState::Invalid(errors.join("; "))
+    };
+    let warnings = texts(Severity::Warning).collect();
+    config.servers.push(Entry { name: name.to_owned(), warnings, transport: reading.kind, state });
+    config
+        .diagnostics
+        .extend(diagnostics.into_iter().map(|d| Diagnostic { server: Some(name.to_owned()), ..d }));
+    if leads_back { Outcome::Skipped } else { Outcome::Added }
+}
+
+/// Any text that can be shown on one line will do.
+pub fn check_server_name(name: &str) -> Result<(), String> {
+    if name.trim().is_empty() || name.contains(char::is_control) || name.chars().count() > MAX_NAME_CHARS {
+        return Err(format!("a server's name must be 1 to {MAX_NAME_CHARS} characters of text on one line"));
+    }
+    Ok(())
+}

@@ -1,0 +1,113 @@
+//! The `hermesd:` section.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use super::entry::switchable;
+use super::field::Field;
+use super::llm;
+use super::reader::Section;
+use crate::config::{
+    HttpAuth, HttpEndpointConfig, LlmConfig, OsvConfig, OsvOnError, ProfileConfig, ProfileMode, Settings,
+    scalar,
+};
+use crate::text;
+
+/// `inherited_llm` is the one that Hermes Agent's settings give. `servers` are the configured names.
+pub fn read(section: &Section, inherited_llm: Option<LlmConfig>, servers: &[&str]) -> Settings {
+    let mut settings = Settings {
+        http: section.section("http", http),
+        llm: section.section("llm", |own| llm::read(own, inherited_llm)),
+        osv: switchable(section, "osv", osv),
+        audit_log: unless_off(section, "audit_log").and_then(|field| field.path()),
+        ..Settings::default()
+    };
+    section.set(&mut settings.tool_name, "tool_name", tool_name);
+    section.set(&mut settings.tool_name_max, "tool_name_max", |field| field.count(16..=256));
+    section.set(&mut settings.reserved_tools, "reserved_tools", Field::words);
+    section.set(&mut settings.max_starting, "max_starting", |field| field.count(1..=1024));
+    section.set(&mut settings.shutdown_grace, "shutdown_grace", Field::seconds_or_zero);
+    for (name, field) in section.value("profiles", Field::named).unwrap_or_default() {
+        let read = field.section(|section| profile(section, servers));
+        settings.profiles.extend(read.map(|profile| (name.to_owned(), profile)));
+    }
+    for (key, field) in section.value("defaults", Field::named).unwrap_or_default() {
+        if ["command", "url", "bundled"].contains(&key) {
+            field.refuse::<()>("cannot have a default; give it in each entry");
+        }
+    }
+    settings
+}
+
+fn unless_off<'a>(section: &Section<'a>, key: &'static str) -> Option<Field<'a>> {
+    section.get(key).filter(|field| field.node.text().and_then(scalar::boolean) != Some(false))
+}
+
+fn tool_name(field: &Field) -> Option<String> {
+    let what = "quoted text of letters, digits, `_`, `-` and `{server}`, with one `{tool}`";
+    field.parsed(what, |template| {
+        let fixed = template.replace("{server}", "_").replacen("{tool}", "_", 1);
+        let is_clean = fixed.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'));
+        (is_clean && template.contains("{tool}")).then(|| template.to_owned())
+    })
+}
+
+fn http(section: &Section) -> HttpEndpointConfig {
+    let mut http = HttpEndpointConfig::default();
+    let port_zero = section.get("listen").filter(|field| field.node.text() == Some("0"));
+    let what = "an address and port, such as 127.0.0.1:8765";
+    http.listen = port_zero.or(unless_off(section, "listen")).and_then(|field| field.parsed(what, listen));
+    section.set(&mut http.auth, "auth", |field| {
+        let auth = field.choice(&[("token", HttpAuth::Token), ("none", HttpAuth::None)])?;
+        match http.listen {
+            Some(address) if auth == HttpAuth::None && !address.ip().to_canonical().is_loopback() => field
+                .refuse(format_args!(
+                    "may be `none` on loopback only; with {address}, use `token` and `hermesctl token create`"
+                )),
+            _ => Some(auth),
+        }
+    });
+    section.set(&mut http.allowed_origins, "allowed_origins", Field::words);
+    section.set(&mut http.allowed_hosts, "allowed_hosts", Field::words);
+    section.set(&mut http.session_timeout, "session_timeout", Field::seconds);
+    section.set(&mut http.max_connections, "max_connections", |field| field.count(1..=65_536));
+    http
+}
+
+/// A port without a host, or with `localhost`, is on loopback.
+fn listen(text: &str) -> Option<SocketAddr> {
+    let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
+    text.parse().ok().or_else(|| Some((Ipv4Addr::LOCALHOST, port.parse().ok()?).into()))
+}
+
+fn profile(section: &Section, known: &[&str]) -> ProfileConfig {
+    section.refuse_unknown_keys();
+    let servers = section.value("servers", |field| {
+        let names = field.words()?;
+        for name in
+            names.iter().filter(|name| !name.contains(['*', '?', '[']) && !known.contains(&name.as_str()))
+        {
+            let hint = text::did_you_mean(name, known);
+            field.warn(format_args!("names '{}', which is not a server{hint}", text::excerpt(name, 80)));
+        }
+        Some(names)
+    });
+    let mut profile =
+        ProfileConfig { servers, include: section.value("include", Field::words), ..Default::default() };
+    section.set(&mut profile.exclude, "exclude", Field::words);
+    section.set(&mut profile.read_only, "read_only", Field::flag);
+    let modes = [("full", ProfileMode::Full), ("search", ProfileMode::Search)];
+    section.set(&mut profile.mode, "mode", |field| field.choice(&modes));
+    profile
+}
+
+fn osv(section: &Section, enabled: bool) -> OsvConfig {
+    let mut osv = OsvConfig { enabled, ..OsvConfig::default() };
+    let variable = section.reader.context.variables.get("OSV_ENDPOINT").map(str::trim);
+    if let Some(endpoint) = variable.filter(|endpoint| !endpoint.is_empty()) {
+        endpoint.clone_into(&mut osv.endpoint);
+    }
+    section.set(&mut osv.endpoint, "endpoint", Field::url);
+    let policies = [("allow", OsvOnError::Allow), ("block", OsvOnError::Block)];
+    section.set(&mut osv.on_error, "on_error", |field| field.choice(&policies));
+    osv
+}

@@ -1,0 +1,367 @@
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::read::{Context, interpret};
+use super::*;
+
+/// Reads `text` as `/h/config.yaml`, with `env` as its only variables.
+fn read_with(text: &str, env: &str) -> Config {
+    let mut variables = Variables::default();
+    variables.read(&Source::new(Path::new("/h/.env"), env));
+    let paths = Paths::in_home("/h".into());
+    interpret(&yaml::parse(text).unwrap(), &paths.config_file(), &paths, &Context::new(&variables))
+}
+
+fn read(text: &str) -> Config {
+    read_with(text, "")
+}
+
+/// The entry that has these keys, written on one line.
+fn entry(keys: &str) -> Entry {
+    read_with(&format!("mcp_servers:\n  s: {{{keys}}}"), "N=30").servers.remove(0)
+}
+
+fn server(entry: &Entry) -> &ServerConfig {
+    entry.config().unwrap_or_else(|| panic!("{entry:?}"))
+}
+
+fn stdio(entry: &Entry) -> &StdioConfig {
+    let Transport::Stdio(stdio) = &server(entry).transport else { panic!("{entry:?}") };
+    stdio
+}
+
+fn http(entry: &Entry) -> &HttpConfig {
+    let Transport::Http(http) = &server(entry).transport else { panic!("{entry:?}") };
+    http
+}
+
+fn reason(entry: &Entry) -> &str {
+    let EntryState::Invalid(reason) = &entry.state else { panic!("{entry:?}") };
+    reason
+}
+
+fn pairs(pairs: &[(&str, &str)]) -> Vec<(String, String)> {
+    pairs.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect()
+}
+
+const HERMES_HOME: &str = include_str!("../../tests/configs/hermes-home.yaml");
+
+#[test]
+fn a_lived_in_hermes_config() {
+    let config = read(HERMES_HOME);
+    let [files, wiki, tickets, typo] = &config.servers[..] else { panic!("{config:?}") };
+    assert!(config.diagnostics.iter().all(|diagnostic| diagnostic.server.is_some()));
+
+    assert_eq!((files.name.as_str(), files.warnings.len()), ("文件", 0));
+    assert_eq!((server(files).timeout.as_secs(), server(files).connect_timeout.as_secs()), (600, 90));
+    assert_eq!(Path::new(&stdio(files).command), user_home().unwrap().join("bin/files-server"));
+    assert_eq!(stdio(files).args, ["--root", "/srv/shared docs", "--python", "3.10"]);
+    assert_eq!(
+        stdio(files).env,
+        pairs(&[("PORT", "8080"), ("UMASK", "0022"), ("COUNTRY", "NO"), ("EMPTY", "")])
+    );
+    assert_eq!(server(files).sampling, SamplingConfig::default());
+
+    assert_eq!((&wiki.state, wiki.transport), (&EntryState::Disabled, Some(TransportKind::Sse)));
+    assert!(reason(tickets).contains("TICKETS_TOKEN"));
+    assert!(tickets.warnings[0].contains("`command` is ignored"));
+    assert_eq!(reason(typo), "/h/config.yaml:48:5: unknown key `comand`; did you mean `command`?");
+
+    let config = read_with(HERMES_HOME, "TICKETS_TOKEN=abcdefgh");
+    assert_eq!(http(&config.servers[2]).headers, pairs(&[("Authorization", "Bearer abcdefgh")]));
+    assert_eq!(server(&config.servers[2]).tools.include, ["search_tickets"]);
+    let llm = config.settings.llm.unwrap();
+    assert_eq!(
+        (llm.base_url.as_str(), llm.model.as_deref()),
+        ("http://127.0.0.1:8080/v1", Some("some-model"))
+    );
+}
+
+#[test]
+fn syntax_errors_name_the_line_and_the_cause() {
+    let bomb: String = (1..30).map(|n| format!("a{n}: &a{n} [*a{m}, *a{m}, *a{m}]\n", m = n - 1)).collect();
+    for (text, line, cause) in [
+        (include_str!("../../tests/configs/tab-indent.yaml"), 3, "tab"),
+        ("mcp_servers:\n\u{a0}\u{a0}a:\n    command: x", 2, "no-break"),
+        ("a:\n  include: *_file", 2, "put it in quotes"),
+        ("a:\n  args: [${A}]", 2, "in quotes"),
+        ("a: \"C:\\Users\\q\"", 1, "single quotes"),
+        ("a: 1\n---\nb: 2", 3, "second document"),
+        ("a: &a [*a]", 1, "its own anchor"),
+        ("a:\n  <<: 3", 2, "merges mappings"),
+        (&"[".repeat(100), 1, "YAML"),
+        (&format!("{}{}", "[".repeat(100), "]".repeat(100)), 1, "limit of 64"),
+        (&format!("a0: &a0 x\n{bomb}"), 12, "limit of 16 MiB"),
+    ] {
+        let fault = yaml::parse(text).unwrap_err();
+        assert!(fault.message.contains(cause) && fault.position.line == line, "{text}: {fault:?}");
+    }
+}
+
+#[test]
+fn own_keys_beat_merged_ones_and_earlier_merges_later_ones() {
+    let root = yaml::parse("a: &a {x: a, y: a}\nb: &b {y: b, z: b}\nc: {x: own, <<: [*a, *b]}").unwrap();
+    assert_eq!(root.get("c").unwrap(), &yaml::parse("{x: own, y: a, z: b}").unwrap());
+}
+
+#[test]
+fn scalars_are_read_as_their_fields_need() {
+    let loose = entry(
+        "command: ./bin/x, cwd: work, args: \"-y 'a b' ${N}\", timeout: '${N}', connect_timeout: 2m, pin: off, \
+         sampling: 'false', max_message_bytes: 1 MiB, lifecycle: {idle_timeout_seconds: 9, \
+         max_lifetime_seconds: 9}, max_lifetime_seconds: 0, tools: {prompts: 0}, skip_preflight: yes",
+    );
+    let expected = ServerConfig {
+        transport: Transport::Stdio(StdioConfig {
+            command: "/h/bin/x".into(),
+            args: vec!["-y".into(), "a b".into(), "30".into()],
+            cwd: Some("/h/work".into()),
+            env: Vec::new(),
+        }),
+        timeout: Duration::from_secs(30),
+        connect_timeout: Duration::from_secs(120),
+        pin: PinMode::Off,
+        sampling: SamplingConfig { enabled: false, ..SamplingConfig::default() },
+        max_message_bytes: 1 << 20,
+        idle_timeout: Some(Duration::from_secs(9)),
+        tools: ToolsConfig { prompts: false, ..ToolsConfig::default() },
+        ..ServerConfig::default()
+    };
+    assert_eq!((server(&loose), &loose.warnings[..]), (&expected, &[][..]));
+    assert_eq!(entry("url: '${UNSET}', enabled: 0").state, EntryState::Disabled);
+}
+
+#[test]
+fn a_wrong_value_makes_its_entry_invalid() {
+    for (keys, expected) in [
+        ("", "needs a `command` or a `url`"),
+        ("command: ' '", "`command` is empty"),
+        ("command: [npx, x]", "go in `args`"),
+        ("command: x, timeout: soon", "`timeout` must be a number of seconds above 0, not `soon`"),
+        ("command: x, timeout: -1", "above 0"),
+        ("command: x, enabled: maybe", "true or false"),
+        ("command: x, start: later", "one of eager, lazy, not `later`"),
+        ("command: x, max_concurrency: 0", "from 1 to"),
+        ("command: x, breaker: {threshold: 1.5}", "`breaker.threshold` must be a whole number"),
+        ("command: x, env: [A=1]", "`env` must be a mapping"),
+        ("command: x, args: [{a: b}]", "quote it"),
+        ("command: x, args: [\"\\0\"]", "NUL"),
+        ("url: 'ftp://h'", "http:// or https://"),
+        ("url: 'http://${UNSET}/'", "UNSET, which is not set"),
+        ("url: 'http://h', headers: {A: \"x\\r\\nB: y\"}", "line break"),
+        ("url: 'http://h', client_cert: [a, b], client_key: c", "cannot stand beside"),
+        ("url: 'http://h', oauth: {redirect_port: 70000}", "from 0 to 65535"),
+    ] {
+        let entry = entry(keys);
+        assert!(reason(&entry).contains(expected), "{keys}: {entry:?}");
+    }
+}
+
+#[test]
+fn what_is_only_doubtful_gets_a_warning() {
+    for (keys, expected) in [
+        ("command: x, timout: 3", "did you mean `timeout`?"),
+        ("command: x, include: a", "belongs under `tools:`"),
+        ("command: x, disabled: true", "`enabled: false`"),
+        ("command: x, command: y", "comes twice"),
+        ("command: npx -y x", "arguments go in `args`"),
+        ("command: x, headers: {A: b}", "`headers` is ignored"),
+        ("command: x, tools: {include: []}", "every tool"),
+        ("command: x, args: ['${UNSET}']", "UNSET, which is not set, so it stays as written"),
+        ("command: x, env: {PATH: '/opt/bin:$PATH'}", "write ${PATH}"),
+        ("command: x, sampling: {max_rpm: lots}", "the default applies"),
+        ("command: “x”", "curly quotes"),
+    ] {
+        let entry = entry(keys);
+        assert!(entry.config().is_some() && entry.warnings.concat().contains(expected), "{keys}: {entry:?}");
+    }
+}
+
+#[test]
+fn a_remote_entry() {
+    let entry = entry(
+        "url: 'https://h/mcp', transport: SSE, ssl_verify: ca.pem, client_cert: [c.pem, /k.pem], auth: OAuth, \
+         oauth: {flow: client-credentials, scope: [a, b], private_key: k.pem, authorize_params: {x: 1}}",
+    );
+    let expected = HttpConfig {
+        url: "https://h/mcp".into(),
+        flavor: HttpFlavor::Sse,
+        headers: Vec::new(),
+        tls: TlsConfig {
+            verify: SslVerify::CaFile("/h/ca.pem".into()),
+            client_cert: Some(ClientCert { cert: "/h/c.pem".into(), key: "/k.pem".into(), password: None }),
+        },
+        oauth: Some(OAuthConfig {
+            flow: OAuthFlow::ClientCredentials,
+            scope: Some("a b".into()),
+            private_key: Some(PrivateKey::File("/h/k.pem".into())),
+            authorize_params: pairs(&[("x", "1")]),
+            ..OAuthConfig::default()
+        }),
+    };
+    assert_eq!(http(&entry), &expected);
+}
+
+#[test]
+fn defaults_fill_in_at_every_depth() {
+    let config = read(
+        "hermesd:\n  defaults: {timeout: 7, env: {A: d, B: d}, sampling: {max_rpm: 2}}\nmcp_servers:\n  \
+         a: {command: x, env: {B: own}, sampling: {model: m}}\n  b: {url: 'http://h', timeout: 8}",
+    );
+    let [a, b] = &config.servers[..] else { panic!() };
+    assert_eq!(config.diagnostics, []);
+    assert_eq!((server(a).timeout.as_secs(), server(b).timeout.as_secs()), (7, 8));
+    assert_eq!(stdio(a).env, pairs(&[("B", "own"), ("A", "d")]));
+    assert_eq!((server(a).sampling.max_rpm, server(a).sampling.model.as_deref()), (2, Some("m")));
+}
+
+#[test]
+fn host_stands_in_while_no_server_is_configured() {
+    for text in ["", "# nothing yet", "mcp_servers:", "mcp_servers: {}", "---\nmodel: x\n...\n"] {
+        let config = read(text);
+        assert_eq!((config.host_stands_in, &config.diagnostics[..]), (true, &[][..]), "{text}");
+        assert_eq!(config.servers, [Entry::enabled("host", ServerConfig::default())]);
+    }
+    assert_eq!(read("mcp_servers: {a: {command: x, enabled: no}}").servers.len(), 1);
+}
+
+#[test]
+fn a_misplaced_top_level_key_is_pointed_out() {
+    for (text, expected) in [
+        ("mcp_server: {}", "did you mean `mcp_servers`"),
+        ("{\"mcpServers\": {}}", "hermesctl import"),
+        ("mcp_servers:\nfiles:\n  command: x", "indent it"),
+        ("mcp_servers: {}\nmcp_servers: {}", "line 1 is ignored"),
+    ] {
+        assert!(read(text).diagnostics[0].message.contains(expected), "{text}");
+    }
+    assert_eq!(read("mcp: {auto_reload_on_config_change: true}\nservers: []").diagnostics, []);
+}
+
+#[test]
+fn an_entry_that_leads_back_here_is_skipped() {
+    let skipped = |keys: &str| {
+        let config = read(&format!("hermesd: {{http: {{listen: 8765}}}}\nmcp_servers: {{s: {{{keys}}}}}"));
+        config.servers[0].warnings.concat().contains("leads back") && config.servers[0].config().is_none()
+    };
+    assert!(skipped("command: /usr/bin/hermesctl, args: [serve]"));
+    assert!(skipped("command: hermesctl, args: [serve], env: {HERMES_HOME: /h}"));
+    assert!(skipped("command: hermesctl, args: [--socket=/h/run/control.sock, serve]"));
+    assert!(skipped("url: 'http://localhost:8765/mcp'"));
+    assert!(!skipped("command: hermesctl, args: [serve], env: {HERMES_HOME: /other}"));
+    assert!(!skipped("command: hermesctl, args: [serve, --config, /h/other.yaml]"));
+    assert!(!skipped("url: 'http://localhost:8766/mcp'"));
+}
+
+#[test]
+fn a_wrong_setting_stops_the_whole_file() {
+    for (settings, expected) in [
+        ("http: {listen: '0.0.0.0:80', auth: none}", "loopback only"),
+        ("http: {listen: nowhere}", "address and port"),
+        ("tool_name: 'mcp.{server}'", "one `{tool}`"),
+        ("profiles: {p: {exlude: [a]}}", "did you mean `exclude`"),
+        ("defaults: {command: x}", "cannot have a default"),
+    ] {
+        let config = read(&format!("hermesd: {{{settings}}}"));
+        assert!(config.fatal_error().unwrap().message.contains(expected), "{config:?}");
+    }
+    assert!(read("mcp_servers: [a]").fatal_error().is_some());
+    assert!(read("mcp_servers: {a: 1}\nhermesd: {colour: red}").fatal_error().is_none());
+}
+
+#[test]
+fn the_llm_falls_back_on_hermes_agents() {
+    let llm = |text: &str| {
+        let llm = read_with(text, "MINE=mine\nOPENROUTER_API_KEY=router").settings.llm?;
+        Some([llm.base_url, llm.api_key.unwrap_or_default(), llm.model.unwrap_or_default()].join(" "))
+    };
+    let main = "model: {default: big, base_url: 'http://main/v1/', api_key: k}\n";
+    for (more, expected) in [
+        ("auxiliary: {mcp: {provider: auto, model: small, base_url: ''}}", "http://main/v1 k small"),
+        ("auxiliary: {mcp: {base_url: 'http://aux', key_env: MINE}}", "http://aux mine big"),
+        ("auxiliary: {mcp: {provider: openrouter}}", "https://openrouter.ai/api/v1 router big"),
+        ("auxiliary: {mcp: {provider: openai}}", "http://main/v1 k big"),
+        ("hermesd: {llm: {model: own}}", "http://main/v1 k own"),
+        ("hermesd: {llm: {base_url: 'http://own'}}", "http://own  "),
+    ] {
+        assert_eq!(llm(&format!("{main}{more}")).as_deref(), Some(expected));
+    }
+    assert_eq!(llm("model: just-a-name"), None);
+}
+
+#[test]
+fn credentials_are_collected_wherever_they_stand() {
+    let config = read_with(
+        "mcp_servers:\n  a: {command: x, args: [--api-key, secret-01, --token=secret-02, --root, not-secret],\n    \
+         env: {GH_TOKEN: secret-03, KEY_FILE: /not/secret, PASSWORD: short, DB: 'pg://u:secret-04@h'}}\n  \
+         b: {url: 'http://h/?key=secret-05', headers: {X-Api-Key: secret-06}, oauth: {client_secret: secret-07},\n    \
+         enabled: false}",
+        "SLACK_BOT_TOKEN=secret-08\nEDITOR=not-secret",
+    );
+    assert_eq!(config.secrets, (1..=8).map(|n| format!("secret-0{n}")).collect::<Vec<_>>());
+}
+
+#[test]
+fn files_are_found_and_their_absence_judged() {
+    let home = tempfile::tempdir().unwrap();
+    let paths = Paths::in_home(home.path().into());
+    assert!(load(&paths).unwrap().host_stands_in);
+    let named = Paths { named_config: Some(home.path().join("missing.yaml")), ..paths.clone() };
+    assert!(load(&named).unwrap_err().to_string().ends_with("missing.yaml: there is no such file"));
+
+    fs::write(paths.env_file(), "HOME=from-the-file").unwrap();
+    fs::write(paths.hermes_config_file(), HERMES_HOME).unwrap();
+    fs::write(paths.own_config_file(), "mcp_servers: {a: {command: '${HOME}'}}").unwrap();
+    let config = load(&paths).unwrap();
+    assert_eq!(stdio(&config.servers[0]).command, "from-the-file");
+    assert!(config.settings.llm.is_some());
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(2),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn a_damaged_file_is_read_or_refused_at_a_place_inside_it(
+        edits in prop::collection::vec((any::<prop::sample::Index>(), 0..4usize, "[-:&*#!|>'\"\\[\\]{},$~?\\\\ \t\r\né1a]{0,3}"), 1..6),
+    ) {
+        let mut chars: Vec<char> = HERMES_HOME.chars().collect();
+        for (place, removed, inserted) in edits {
+            let start = place.index(chars.len() - removed);
+            chars.splice(start..start + removed, inserted.chars());
+        }
+        let text: String = chars.into_iter().collect();
+        let positions = match yaml::parse(&text) {
+            Ok(_) => read(&text).diagnostics.iter().filter_map(|diagnostic| diagnostic.position).collect(),
+            Err(fault) => vec![fault.position],
+        };
+        let last_line = Position::at(&text, text.len()).line + 1;
+        prop_assert!(positions.iter().all(|position| (1..=last_line).contains(&position.line)));
+    }
+
+    #[test]
+    fn an_argument_keeps_its_spelling(word in "[0-9a-zA-Z][0-9a-zA-Z_.:+-]{0,8}[0-9a-z]") {
+        prop_assume!(!word.eq_ignore_ascii_case("null"));
+        let entry = entry(&format!("command: x, args: [{word}]"));
+        prop_assert_eq!(&stdio(&entry).args, &[word]);
+    }
+
+    #[test]
+    fn comments_and_line_ends_change_nothing(places in prop::collection::vec(18..46usize, 0..5), crlf: bool) {
+        let mut lines: Vec<_> = HERMES_HOME.lines().collect();
+        for place in places {
+            lines.insert(place, "# a note");
+        }
+        let servers = |text: &str| -> Vec<_> {
+            read_with(text, "TICKETS_TOKEN=t").servers.iter().map(|entry| entry.config().cloned()).collect()
+        };
+        prop_assert_eq!(servers(&lines.join(if crlf { "\r\n" } else { "\n" })), servers(HERMES_HOME));
+    }
+}
