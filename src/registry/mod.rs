@@ -1,1 +1,168 @@
-//! Names, filters, toolsets and collisions: pure functions.
+//! What every server offers, under one set of names. Pure functions: no threads and no I/O.
+//!
+//! A [`Toolset`] holds one server's share and is rebuilt when that server changes. The
+//! [`Registry`] merges toolsets by sharing their tools, so merging again is cheap.
+
+mod generated;
+mod glob;
+mod merge;
+mod naming;
+mod profile;
+mod resources;
+mod search;
+#[cfg(test)]
+pub mod tests;
+mod tool;
+mod toolset;
+mod uri;
+mod words;
+
+use std::sync::{Arc, OnceLock};
+
+pub use generated::{Builtin, Utility};
+pub use naming::Naming;
+pub use profile::Profile;
+pub use resources::UriError;
+pub use tool::{Names, Prompt, Tool, ToolKind};
+pub use toolset::Toolset;
+pub use words::is_cjk;
+
+use crate::protocol::{Failure, Kind};
+use crate::text;
+use merge::Table;
+
+#[derive(Debug)]
+pub struct Registry {
+    naming: Arc<Naming>,
+    toolsets: Vec<Arc<Toolset>>,
+    tools: Table<Tool>,
+    prompts: Table<Prompt>,
+    warnings: Vec<Warning>,
+    /// Built by the first search, since most registries are never searched.
+    index: OnceLock<search::Index>,
+}
+
+/// Something about a server's names that only the merge could find.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Warning {
+    pub server: Arc<str>,
+    pub message: String,
+}
+
+impl Registry {
+    /// `toolsets` come in the config's order, which is the order of every list.
+    pub fn merge(naming: Arc<Naming>, toolsets: Vec<Arc<Toolset>>) -> Self {
+        let mut warnings = Vec::new();
+        let tools = Table::merge(&naming, &toolsets, Toolset::tools, &mut warnings);
+        let prompts = Table::merge(&naming, &toolsets, Toolset::prompts, &mut warnings);
+        Self { naming, toolsets, tools, prompts, warnings, index: OnceLock::new() }
+    }
+
+    /// The tool with this registered name. It may be withheld, and no profile has been asked.
+    pub fn tool(&self, name: &str) -> Option<&Arc<Tool>> {
+        self.tools.get(name).or_else(|| Builtin::named(name).map(Builtin::tool))
+    }
+
+    /// The tool that `server` itself calls `original`, or else its utility tool of that name.
+    pub fn tool_of(&self, server: &str, original: &str) -> Option<&Arc<Tool>> {
+        let tool = self.server(server)?.tool(original)?;
+        Some(self.tools.as_merged(tool))
+    }
+
+    /// A tool by its registered name or as `server.tool`. Either part may hold dots.
+    pub fn find(&self, name: &str) -> Option<&Arc<Tool>> {
+        self.tool(name).or_else(|| dot_splits(name).find_map(|(server, tool)| self.tool_of(server, tool)))
+    }
+
+    /// The configured server that a tool or prompt of this name would belong to.
+    pub fn expected_server<'a>(&'a self, name: &'a str) -> Option<&'a str> {
+        let dotted = dot_splits(name).map(|(server, _)| server).find(|server| self.naming.is_server(server));
+        dotted.or_else(|| self.naming.server_of(name))
+    }
+
+    /// Why `name` is no tool, with the closest name that `profile` admits.
+    pub fn unknown_tool(&self, name: &str, profile: Profile) -> Failure {
+        let typed = text::truncate(name, 200);
+        let visible = || self.visible_tools(profile);
+        let spell = |tool: &Arc<Tool>| match name.contains('.') {
+            true => tool.names.dotted(),
+            false => tool.names.registered.to_string(),
+        };
+        // People often leave out the prefix, which no edit distance would forgive.
+        let hint = match visible().find(|tool| *tool.names.original == *name) {
+            Some(tool) => text::did_you_mean(&spell(tool), [spell(tool)]),
+            None => text::did_you_mean(&typed, visible().map(spell)),
+        };
+        Failure::new(Kind::UnknownTool, format!("there is no tool named '{typed}'{hint}"))
+    }
+
+    /// The servers' tools that `profile` admits and no pin withholds, whatever its mode.
+    pub fn visible_tools<'a>(&'a self, profile: Profile<'a>) -> impl Iterator<Item = &'a Arc<Tool>> {
+        self.tools.iter().filter(move |tool| profile.shows(tool))
+    }
+
+    /// What `tools/list` gives a client of `profile`: its mode applies, and built-in tools join.
+    pub fn listed_tools<'a>(&'a self, profile: Profile<'a>) -> Vec<&'a Arc<Tool>> {
+        let mut listed: Vec<_> = match profile.searches() {
+            true => vec![Builtin::SearchTools.tool(), Builtin::CallTool.tool()],
+            false => self.visible_tools(profile).collect(),
+        };
+        if self
+            .toolsets
+            .iter()
+            .any(|toolset| toolset.cuts_results() && profile.admits_server(toolset.server()))
+        {
+            listed.push(Builtin::ReadResult.tool());
+        }
+        listed
+    }
+
+    /// The `limit` tools that best fit `query` among those that `keep` accepts, best first.
+    pub fn search(&self, query: &str, limit: usize, keep: impl Fn(&Tool) -> bool) -> Vec<&Arc<Tool>> {
+        let index = self.index.get_or_init(|| search::Index::of(self.tools.iter()));
+        let named = self.find(query.trim()).filter(|tool| !matches!(tool.kind, ToolKind::Builtin(_)));
+        let ranked = index.rank(query).filter_map(|position| self.tools.at(position));
+        let others = ranked.filter(|tool| named.is_none_or(|named| !Arc::ptr_eq(named, tool)));
+        named.into_iter().chain(others).filter(|tool| keep(tool)).take(limit).collect()
+    }
+
+    pub fn prompt(&self, name: &str) -> Option<&Arc<Prompt>> {
+        self.prompts.get(name)
+    }
+
+    pub fn prompts<'a>(&'a self, profile: Profile<'a>) -> impl Iterator<Item = &'a Arc<Prompt>> {
+        let shown: Vec<&str> = self.toolsets_with(Utility::GetPrompt, profile).map(Toolset::server).collect();
+        self.prompts.iter().filter(move |prompt| shown.contains(&&*prompt.names.server))
+    }
+
+    /// A server's toolset, by the server's exact name.
+    pub fn server(&self, name: &str) -> Option<&Arc<Toolset>> {
+        self.toolsets.iter().find(|toolset| toolset.server() == name)
+    }
+
+    /// A toolset by its name, `mcp-SERVER`, or by its alias, the server's name.
+    pub fn toolset(&self, name: &str) -> Option<&Arc<Toolset>> {
+        self.server(name).or_else(|| self.server(name.strip_prefix(toolset::PREFIX)?))
+    }
+
+    /// Everything worth telling about one server's names: its toolset's warnings and the merge's.
+    pub fn warnings<'a>(&'a self, server: &'a str) -> impl Iterator<Item = &'a str> {
+        let own = self.server(server).into_iter().flat_map(|toolset| toolset.warnings());
+        let merged = self.warnings.iter().filter(move |warning| *warning.server == *server);
+        own.chain(merged.map(|warning| &warning.message)).map(String::as_str)
+    }
+
+    fn toolsets_with<'a>(
+        &'a self,
+        utility: Utility,
+        profile: Profile<'a>,
+    ) -> impl Iterator<Item = &'a Toolset> {
+        let toolsets = self.toolsets.iter().map(Arc::as_ref);
+        toolsets.filter(move |toolset| profile.admits_utility(toolset, utility))
+    }
+}
+
+/// Each way to read `name` as `server.tool`, the longest server first.
+fn dot_splits(name: &str) -> impl Iterator<Item = (&str, &str)> {
+    name.rmatch_indices('.').map(|(at, _)| (&name[..at], &name[at + 1..]))
+}

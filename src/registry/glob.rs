@@ -1,0 +1,90 @@
+//! Shell-style patterns over names: `*`, `?`, `[a-z]` and `[!a-z]`.
+
+/// Whether `pattern` is `text` itself or matches all of it.
+pub fn matches(pattern: &str, text: &str) -> bool {
+    pattern == text || wildcard_match(pattern, text)
+}
+
+/// Only the latest `*` is ever retried, so the cost is at most the product of the two lengths.
+fn wildcard_match(mut pattern: &str, mut text: &str) -> bool {
+    let mut retry = None;
+    loop {
+        if let Some(rest) = pattern.strip_prefix('*') {
+            pattern = rest;
+            retry = Some((pattern, text));
+            continue;
+        }
+        let mut chars = text.chars();
+        let Some(next) = chars.next() else { return pattern.is_empty() };
+        if let Some(rest) = accept(pattern, next) {
+            (pattern, text) = (rest, chars.as_str());
+            continue;
+        }
+        let Some((after_star, resume_at)) = retry else { return false };
+        let mut skipped = resume_at.chars();
+        skipped.next();
+        (pattern, text) = (after_star, skipped.as_str());
+        retry = Some((pattern, text));
+    }
+}
+
+/// The rest of `pattern`, if its first element accepts `found`.
+fn accept(pattern: &str, found: char) -> Option<&str> {
+    if let Some((class, rest)) = pattern.strip_prefix('[').and_then(|open| open.split_once(']')) {
+        let negated = class.strip_prefix(['!', '^']);
+        return (class_holds(negated.unwrap_or(class), found) != negated.is_some()).then_some(rest);
+    }
+    pattern.strip_prefix(['?', found])
+}
+
+fn class_holds(class: &str, found: char) -> bool {
+    let mut chars = class.chars();
+    while let Some(low) = chars.next() {
+        let mut ahead = chars.clone();
+        let high = match (ahead.next(), ahead.next()) {
+            (Some('-'), Some(high)) => {
+                chars = ahead;
+                high
+            }
+            _ => low,
+        };
+        if (low..=high).contains(&found) {
+            return true;
+        }
+    }
+    false
+}
+
+#[cfg(test)]
+mod tests {
+    use super::matches;
+
+    #[test]
+    fn patterns_match_whole_names() {
+        for (pattern, text, expected) in [
+            ("read_file", "read_file", true),
+            ("read", "read_file", false),
+            ("read_*", "read_file", true),
+            ("read_*", "Read_file", false),
+            ("*", "", true),
+            ("*_file", "read_text_file", true),
+            ("*a*b", "xaxbxb", true),
+            ("*a*b", "xaxbx", false),
+            ("g?t", "get", true),
+            ("g?t", "gt", false),
+            ("读?", "读取", true),
+            ("v[0-9]", "v7", true),
+            ("v[!0-9]", "v7", false),
+            ("v[a-]", "v-", true),
+            ("list[id]", "list[id]", true),
+            ("open[*", "open[x", true),
+        ] {
+            assert_eq!(matches(pattern, text), expected, "{pattern} against {text}");
+        }
+    }
+
+    #[test]
+    fn many_stars_do_not_explode() {
+        assert!(!matches(&"*a".repeat(200), &("a".repeat(199) + &"b".repeat(2000))));
+    }
+}

@@ -1,0 +1,94 @@
+//! What a profile lets its clients see and use.
+
+use super::{Names, Tool, ToolKind, Toolset, Utility, glob};
+use crate::config::{ProfileConfig, ProfileMode, Settings};
+use crate::protocol::{Failure, Kind};
+use crate::text;
+
+/// The profile that applies where none is named.
+const DEFAULT: &str = "default";
+
+#[derive(Debug, Clone, Copy)]
+pub struct Profile<'a>(&'a ProfileConfig);
+
+impl<'a> Profile<'a> {
+    /// Admits everything.
+    pub const OPEN: Profile<'static> = Profile(&ProfileConfig {
+        servers: None,
+        include: None,
+        exclude: Vec::new(),
+        read_only: false,
+        mode: ProfileMode::Full,
+    });
+
+    /// The profile called `name`; with no name, `default` if there is one.
+    pub fn select(settings: &'a Settings, name: Option<&str>) -> Result<Self, Failure> {
+        let name = name.unwrap_or(DEFAULT);
+        match settings.profiles.get(name) {
+            Some(config) => Ok(Self(config)),
+            None if name == DEFAULT => Ok(Profile::OPEN),
+            None => {
+                let hint = text::did_you_mean(name, settings.profiles.keys());
+                let name = text::excerpt(name, 100);
+                Err(Failure::new(
+                    Kind::Usage,
+                    format!("hermesd.profiles has no profile named '{name}'{hint}"),
+                ))
+            }
+        }
+    }
+
+    /// Whether its clients get the search tools in place of a list.
+    pub fn searches(self) -> bool {
+        self.0.mode == ProfileMode::Search
+    }
+
+    pub fn admits_server(self, server: &str) -> bool {
+        self.0
+            .servers
+            .as_ref()
+            .is_none_or(|patterns| patterns.iter().any(|pattern| glob::matches(pattern, server)))
+    }
+
+    /// Built-in tools are always admitted: they obey the profile themselves.
+    pub fn admits(self, tool: &Tool) -> bool {
+        matches!(tool.kind, ToolKind::Builtin(_))
+            || ((tool.read_only || !self.0.read_only) && self.admits_names(&tool.names, tool.mimics))
+    }
+
+    /// Whether the tool belongs in this profile's lists and search results.
+    pub fn shows(self, tool: &Tool) -> bool {
+        !tool.withheld && self.admits(tool)
+    }
+
+    /// A server's resources go with its `read_resource` tool, so that neither is a way around the other.
+    pub fn admits_resources(self, toolset: &Toolset) -> bool {
+        self.admits_utility(toolset, Utility::ReadResource)
+    }
+
+    /// A server's prompts go with its `get_prompt` tool.
+    pub fn admits_prompts(self, toolset: &Toolset) -> bool {
+        self.admits_utility(toolset, Utility::GetPrompt)
+    }
+
+    pub(super) fn admits_utility(self, toolset: &Toolset, utility: Utility) -> bool {
+        self.admits_names(toolset.utility_names(utility), false)
+    }
+
+    /// A pattern may spell a tool by its registered name, as `server.tool`, or by its own name. A
+    /// server must not get in by calling its tool `mcp_files_read`, so a mimic's own name only excludes.
+    fn admits_names(self, names: &Names, mimics: bool) -> bool {
+        let matches = |pattern: &String, by_own_name: bool| {
+            glob::matches(pattern, &names.registered)
+                || (by_own_name && glob::matches(pattern, &names.original))
+                || (pattern.contains('.') && glob::matches(pattern, &names.dotted()))
+        };
+        self.admits_server(&names.server)
+            && self
+                .0
+                .include
+                .as_ref()
+                .is_none_or(|include| include.iter().any(|pattern| matches(pattern, !mimics)))
+            && !self.0.exclude.iter().any(|pattern| matches(pattern, true))
+    }
+}

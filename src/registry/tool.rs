@@ -1,0 +1,108 @@
+//! One registered tool or prompt, and its definition under the registered name.
+
+use std::sync::{Arc, OnceLock};
+
+use super::{Builtin, Utility};
+use crate::protocol::{Draft, Encode, Item, Json, Object};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Names {
+    /// Empty for a built-in tool.
+    pub server: Arc<str>,
+    /// What the server calls it.
+    pub original: Box<str>,
+    pub registered: Arc<str>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ToolKind {
+    /// The server's own.
+    Server,
+    Utility(Utility),
+    Builtin(Builtin),
+}
+
+#[derive(Debug, Clone)]
+pub struct Tool {
+    pub names: Names,
+    pub kind: ToolKind,
+    /// Whether the server marked it with `readOnlyHint`.
+    pub read_only: bool,
+    /// By a pin: it is in no list, and calls to it are refused.
+    pub withheld: bool,
+    /// The definition as the server sent it.
+    pub item: Arc<Item>,
+    /// Whether the provider formats rename any of its parameters, once a call has needed to know.
+    pub renames_parameters: OnceLock<bool>,
+    /// Its own name could pass for another server's registered or dotted name.
+    pub(super) mimics: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Prompt {
+    pub names: Names,
+    pub item: Arc<Item>,
+}
+
+impl Names {
+    pub fn dotted(&self) -> String {
+        format!("{}.{}", self.server, self.original)
+    }
+}
+
+impl Tool {
+    pub(super) fn new(names: Names, kind: ToolKind, item: Arc<Item>) -> Self {
+        let read_only =
+            item.definition.view().at(&["annotations", "readOnlyHint"]).is_some_and(Json::is_true);
+        Self {
+            names,
+            kind,
+            read_only,
+            withheld: false,
+            item,
+            renames_parameters: OnceLock::new(),
+            mimics: false,
+        }
+    }
+
+    /// The definition under the registered name. Nothing else changes but that an input schema
+    /// gains the `type` and `properties` it lacks: strict clients refuse the whole list otherwise.
+    pub fn definition(&self) -> Draft<'_> {
+        let renamed = renamed(&self.names, &self.item, &["name", "inputSchema"]);
+        renamed.with("inputSchema", normalized(self.input_schema())).into_draft()
+    }
+
+    pub fn description(&self) -> Option<std::borrow::Cow<'_, str>> {
+        self.item.definition.view().get_str("description").filter(|text| !text.trim().is_empty())
+    }
+
+    /// As the server sent it; `{}` if it sent none.
+    pub fn input_schema(&self) -> Json<'_> {
+        self.item.definition.view().get("inputSchema").unwrap_or(Json::EMPTY_OBJECT)
+    }
+}
+
+impl Prompt {
+    /// The definition under the registered name.
+    pub fn definition(&self) -> Draft<'_> {
+        renamed(&self.names, &self.item, &["name"]).into_draft()
+    }
+}
+
+fn renamed<'a>(names: &Names, item: &'a Item, omitted: &[&str]) -> Object<'a> {
+    let kept = item.definition.view().members().filter(|(key, _)| !omitted.contains(&key.as_ref()));
+    Object::new().with("name", &*names.registered).extend(kept)
+}
+
+fn normalized(schema: Json<'_>) -> Draft<'_> {
+    let [kind, properties] = schema.pick(["type", "properties"]);
+    let properties = properties.filter(|properties| properties.is_object());
+    let other_type = kind.is_some_and(|kind| kind.as_str().is_none_or(|kind| kind != "object"));
+    if other_type || (kind.is_some() && properties.is_some()) {
+        return schema.into_draft();
+    }
+    Object::copy_of(schema, &["type", "properties"])
+        .with("type", "object")
+        .with("properties", properties.unwrap_or(Json::EMPTY_OBJECT))
+        .into_draft()
+}

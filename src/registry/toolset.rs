@@ -1,0 +1,233 @@
+//! One server's share of the registry: its tools after filtering, named, with its utility tools.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::naming::{Claim, Renamed};
+use super::{Names, Naming, Prompt, Tool, ToolKind, Utility, glob};
+use crate::config::{ServerConfig, ToolsConfig};
+use crate::protocol::{Catalog, Item};
+use crate::text;
+
+/// A toolset is called this and its server's name.
+pub const PREFIX: &str = "mcp-";
+
+/// A server with thousands of long names must not flood `status`.
+const MAX_WARNINGS: usize = 20;
+
+#[derive(Debug)]
+pub struct Toolset {
+    server: Arc<str>,
+    catalog: Option<Arc<Catalog>>,
+    tools: Vec<Arc<Tool>>,
+    /// Positions in `tools`, ordered by original name, the server's own tools before utilities.
+    by_original: Vec<usize>,
+    prompts: Vec<Arc<Prompt>>,
+    /// What each utility tool is called, or would be. Profiles admit resources and prompts by it.
+    utility_names: [Names; 4],
+    overrides: bool,
+    cuts_results: bool,
+    warnings: Vec<String>,
+}
+
+/// The registered names that a refresh brought and took away.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Changes {
+    pub added: Vec<Arc<str>>,
+    pub removed: Vec<Arc<str>>,
+}
+
+impl Toolset {
+    /// `catalog` is `None` until the server has first connected. `withheld` is asked about each of
+    /// the server's own tool names.
+    pub fn build(
+        naming: &Naming,
+        server: &str,
+        config: &ServerConfig,
+        catalog: Option<Arc<Catalog>>,
+        withheld: impl Fn(&str) -> bool,
+    ) -> Self {
+        let server: Arc<str> = server.into();
+        let utility_names = Utility::ALL.map(|utility| Names {
+            server: server.clone(),
+            original: utility.name().into(),
+            registered: naming.plain(&server, utility.name()).into(),
+        });
+        let mut toolset = Self {
+            server,
+            catalog: catalog.clone(),
+            tools: Vec::new(),
+            by_original: Vec::new(),
+            prompts: Vec::new(),
+            utility_names,
+            overrides: config.allow_tool_override,
+            cuts_results: config.max_result_chars.is_some(),
+            warnings: Vec::new(),
+        };
+        if let Some(catalog) = catalog {
+            toolset.add_tools(naming, &config.tools, &catalog, withheld);
+            toolset.add_prompts(naming, &catalog);
+        }
+        if toolset.warnings.len() > MAX_WARNINGS {
+            let more = toolset.warnings.split_off(MAX_WARNINGS).len();
+            toolset.warnings.push(format!("{more} more warnings about its tools are not shown"));
+        }
+        toolset
+    }
+
+    fn add_tools(
+        &mut self,
+        naming: &Naming,
+        config: &ToolsConfig,
+        catalog: &Catalog,
+        withheld: impl Fn(&str) -> bool,
+    ) {
+        self.check_filter(config, catalog);
+        let mut entries = Vec::new();
+        for item in catalog.tools.iter().filter(|item| passes(config, &item.key)) {
+            if needs_tasks(item) {
+                self.warnings.push(format!("tool {} is hidden: it runs only as a task", quoted(&item.key)));
+            } else {
+                entries.push((ToolKind::Server, item.clone()));
+            }
+        }
+        let utilities = Utility::ALL.into_iter().filter(|utility| utility.is_offered(config, catalog));
+        entries.extend(utilities.map(|utility| (ToolKind::Utility(utility), utility.item(&self.server))));
+
+        let claims: Vec<Claim> = entries
+            .iter()
+            .map(|(kind, item)| Claim { original: &item.key, generated: *kind != ToolKind::Server })
+            .collect();
+        let names = self.name_all(naming, "tool", &claims);
+        for ((kind, item), names) in entries.into_iter().zip(names) {
+            if let ToolKind::Utility(utility) = kind {
+                self.utility_names[utility as usize] = names.clone();
+            }
+            let withheld = kind == ToolKind::Server && withheld(&item.key);
+            let mimics = naming.looks_qualified(&item.key);
+            self.tools.push(Arc::new(Tool { withheld, mimics, ..Tool::new(names, kind, item) }));
+        }
+        self.by_original = (0..self.tools.len()).collect();
+        self.by_original.sort_by_key(|&at| &self.tools[at].names.original);
+    }
+
+    fn add_prompts(&mut self, naming: &Naming, catalog: &Catalog) {
+        let claims: Vec<Claim> =
+            catalog.prompts.iter().map(|item| Claim { original: &item.key, generated: false }).collect();
+        let named = self.name_all(naming, "prompt", &claims).into_iter().zip(&catalog.prompts);
+        self.prompts = named.map(|(names, item)| Arc::new(Prompt { names, item: item.clone() })).collect();
+    }
+
+    fn name_all(&mut self, naming: &Naming, noun: &str, claims: &[Claim]) -> Vec<Names> {
+        let assigned = naming.assign(&self.server, claims, self.overrides);
+        let name_one = |(claim, (registered, renamed)): (&Claim, (String, Option<Renamed>))| {
+            if let Some(reason) = renamed {
+                let original = quoted(claim.original);
+                self.warnings.push(format!("{noun} {original} is registered as {registered}: {reason}"));
+            }
+            Names {
+                server: self.server.clone(),
+                original: claim.original.into(),
+                registered: registered.into(),
+            }
+        };
+        claims.iter().zip(assigned).map(name_one).collect()
+    }
+
+    /// A misspelt name in `include` hides a tool, and one in `exclude` leaves it exposed.
+    fn check_filter(&mut self, config: &ToolsConfig, catalog: &Catalog) {
+        let (key, patterns) = if config.include.is_empty() {
+            ("exclude", &config.exclude)
+        } else {
+            ("include", &config.include)
+        };
+        let offered = || catalog.tools.iter().map(|item| item.key.as_str());
+        for pattern in patterns.iter().filter(|pattern| !offered().any(|name| glob::matches(pattern, name))) {
+            let hint = text::did_you_mean(pattern, offered());
+            self.warnings
+                .push(format!("tools.{key} names '{pattern}', which matches none of its tools{hint}"));
+        }
+    }
+
+    pub fn server(&self) -> &str {
+        &self.server
+    }
+
+    /// `mcp-SERVER`.
+    pub fn name(&self) -> String {
+        format!("{PREFIX}{}", self.server)
+    }
+
+    pub fn catalog(&self) -> Option<&Arc<Catalog>> {
+        self.catalog.as_ref()
+    }
+
+    /// In the server's order, utility tools last. Withheld tools are here too.
+    pub fn tools(&self) -> &[Arc<Tool>] {
+        &self.tools
+    }
+
+    /// The tool that the server calls `original`, or else its utility tool of that name.
+    pub fn tool(&self, original: &str) -> Option<&Arc<Tool>> {
+        let first = self.by_original.partition_point(|&at| *self.tools[at].names.original < *original);
+        self.by_original
+            .get(first)
+            .map(|&at| &self.tools[at])
+            .filter(|tool| *tool.names.original == *original)
+    }
+
+    pub fn prompts(&self) -> &[Arc<Prompt>] {
+        &self.prompts
+    }
+
+    /// The registered name of a utility tool, if the server has it.
+    pub fn utility_name(&self, utility: Utility) -> Option<&str> {
+        let tool = self.tools.iter().rfind(|tool| tool.kind == ToolKind::Utility(utility))?;
+        Some(&tool.names.registered)
+    }
+
+    /// Whether the server has `max_result_chars`.
+    pub fn cuts_results(&self) -> bool {
+        self.cuts_results
+    }
+
+    pub fn changes_since(&self, earlier: &Toolset) -> Changes {
+        Changes { added: self.names_missing_from(earlier), removed: earlier.names_missing_from(self) }
+    }
+
+    fn names_missing_from(&self, other: &Toolset) -> Vec<Arc<str>> {
+        let known: HashSet<_> = other.tools.iter().map(|tool| &tool.names.registered).collect();
+        self.tools
+            .iter()
+            .map(|tool| &tool.names.registered)
+            .filter(|name| !known.contains(name))
+            .cloned()
+            .collect()
+    }
+
+    pub(super) fn utility_names(&self, utility: Utility) -> &Names {
+        &self.utility_names[utility as usize]
+    }
+
+    pub(super) fn overrides(&self) -> bool {
+        self.overrides
+    }
+
+    pub(super) fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+}
+
+fn passes(config: &ToolsConfig, name: &str) -> bool {
+    let any = |patterns: &[String]| patterns.iter().any(|pattern| glob::matches(pattern, name));
+    if config.include.is_empty() { !any(&config.exclude) } else { any(&config.include) }
+}
+
+fn needs_tasks(tool: &Item) -> bool {
+    let support = tool.definition.view().at(&["execution", "taskSupport"]);
+    support.and_then(|support| support.as_str()).is_some_and(|support| support == "required")
+}
+
+pub(super) fn quoted(name: &str) -> String {
+    format!("'{}'", text::excerpt(name, 100))
+}

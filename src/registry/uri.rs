@@ -1,0 +1,82 @@
+//! Resource URIs: the form that names a server, and matching against URI templates.
+
+use super::glob;
+use crate::text::percent_encode;
+
+const QUALIFIED_SCHEME: &str = "hermesd://";
+
+/// `hermesd://SERVER/URI`, which reaches `server` whoever else offers `uri`. Works on templates too.
+pub fn qualify(server: &str, uri: &str) -> String {
+    format!("{QUALIFIED_SCHEME}{}/{uri}", percent_encode(server))
+}
+
+pub fn is_qualified(uri: &str) -> bool {
+    uri.starts_with(QUALIFIED_SCHEME)
+}
+
+/// The server's own URI, if `uri` is the qualified form for `server`.
+pub fn unqualify<'a>(server: &str, uri: &'a str) -> Option<&'a str> {
+    uri.strip_prefix(QUALIFIED_SCHEME)?.strip_prefix(&percent_encode(server))?.strip_prefix('/')
+}
+
+pub fn scheme(uri: &str) -> Option<&str> {
+    uri.split_once(':').map(|(scheme, _)| scheme)
+}
+
+/// A URI template with its variables erased: two templates of one shape claim the same URIs.
+///
+/// A variable matches any text. Servers differ on whether `{path}` may hold a slash, and it is
+/// theirs to refuse a URI; ours is only to find the server.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Shape(String);
+
+impl Shape {
+    pub fn of(template: &str) -> Self {
+        let mut pattern = String::new();
+        let mut in_variable = false;
+        for c in template.chars() {
+            match c {
+                '{' => in_variable = true,
+                '}' if in_variable => {
+                    in_variable = false;
+                    pattern.push('*');
+                }
+                _ if in_variable => {}
+                '*' | '?' | '[' => pattern.extend(['[', c, ']']),
+                _ => pattern.push(c),
+            }
+        }
+        Self(pattern)
+    }
+
+    pub fn into_text(self) -> String {
+        self.0
+    }
+
+    /// How closely the template fits `uri`, if it does: the more fixed text, the closer.
+    pub fn fit(&self, uri: &str) -> Option<usize> {
+        glob::matches(&self.0, uri).then(|| self.0.bytes().filter(|&byte| byte != b'*').count())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_qualified_uri_gives_back_the_original_to_its_server_only() {
+        let qualified = qualify("my docs/2", "file:///a?b#c");
+        assert_eq!(qualified, "hermesd://my%20docs%2F2/file:///a?b#c");
+        assert_eq!(unqualify("my docs/2", &qualified), Some("file:///a?b#c"));
+        assert_eq!(unqualify("my docs", &qualified), None);
+    }
+
+    #[test]
+    fn templates_match_by_their_fixed_text() {
+        let shape = Shape::of("db://{table}/rows?limit={n}");
+        assert!(shape.fit("db://users/rows?limit=3").is_some());
+        assert!(shape.fit("db://users/rowsXlimit=3").is_none());
+        assert_eq!(Shape::of("file:///{path}"), Shape::of("file:///{+name}"));
+        assert!(shape.fit("db://a/rows?limit=1") > Shape::of("db://{all}").fit("db://a/rows?limit=1"));
+    }
+}
