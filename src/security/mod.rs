@@ -10,6 +10,7 @@ pub mod permissions;
 mod pins;
 mod scan;
 mod strings;
+mod token_files;
 
 pub use difference::Difference;
 pub use errors::{redact_error, redact_json};
@@ -22,7 +23,7 @@ use crate::{log, text};
 
 /// Applies a config, at start and at each reload. Logs and returns the warnings about its files.
 pub fn configure(paths: &Paths, config: &Config) -> Vec<String> {
-    text::set_secrets(&config.secrets);
+    text::set_secrets(config.secrets.iter().chain(&token_files::secrets(paths)));
     audit::open(config.settings.audit_log.as_deref());
     let warnings = permissions::check(paths, config);
     for warning in &warnings {

@@ -4,10 +4,10 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use super::token_files;
 use crate::config::{Config, Paths};
 use crate::sys::user;
 
-const MAX_TOKEN_FILES: usize = 1024;
 /// From here up, ids belong to people, who commonly have a group to themselves with the same id.
 const FIRST_PERSONAL_ID: u32 = 1000;
 
@@ -21,9 +21,7 @@ pub fn check(paths: &Paths, config: &Config) -> Vec<String> {
     let mut warnings = Vec::new();
     warnings.extend(check_file(&config.file, || spells_out_a_secret(config)));
     warnings.extend(check_file(&paths.env_file(), || true));
-    for file in fs::read_dir(&token_folder).into_iter().flatten().flatten().take(MAX_TOKEN_FILES) {
-        warnings.extend(check_file(&file.path(), || true));
-    }
+    warnings.extend(token_files::list(paths).filter_map(|file| check_file(&file, || true)));
     let config_folder = config.file.parent().filter(|folder| *folder != paths.home);
     let folders = [&paths.home, &paths.state, &token_folder].map(|folder| folder.as_path());
     warnings.extend(folders.into_iter().chain(config_folder).filter_map(check_folder));

@@ -41,7 +41,7 @@ fn plant(home: &Home, spill: &str, remote: &Mock) {
     let env =
         json!({"DB_PASSWORD": "config-pLaNtEd", "A_TOKEN": "${FROM_PROCESS_TOKEN}", "B": "${SERVICE_KEY}"});
     home.add_with("a", script, json!({"env": env}));
-    // These fail at once, before the daemon has had cause to read any token file.
+    // These fail at once, before any server has had cause to use its token file.
     home.add("dies", Script::new().at_startup([Step::Stderr(spill.into()), Step::Exit(1)]));
     home.add("refuses", Script::new().on("initialize", [Step::Error(rpc_error)]));
     home.entry("absent", json!({"command": "no-such-program", "args": ["--api-key", "argument-pLaNtEd"]}));
