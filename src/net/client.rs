@@ -11,6 +11,7 @@ use ureq::http::{self, HeaderMap, HeaderName, HeaderValue, Method};
 use super::encoding::form_encode;
 use super::error::{Cause, Error};
 use super::line::{Cancel, Line, Terms};
+use super::proxy::Proxies;
 use super::response::{Reply, Response};
 use super::tls::Tls;
 use super::url::Url;
@@ -60,6 +61,11 @@ impl<'a> Request<'a> {
         Self::new(Method::POST, url, Some(body.into())).header("content-type", "application/json")
     }
 
+    #[cfg(feature = "bridge")]
+    pub fn put_json(url: &'a Url, body: &'a [u8]) -> Self {
+        Self { method: Method::PUT, ..Self::post_json(url, body) }
+    }
+
     pub fn post_form(url: &'a Url, fields: &[(impl AsRef<str>, impl AsRef<str>)]) -> Self {
         Self::new(Method::POST, url, Some(form_encode(fields).into_bytes().into()))
             .header("content-type", "application/x-www-form-urlencoded")
@@ -102,6 +108,7 @@ pub struct Client(Arc<Pool>);
 
 struct Pool {
     tls: Arc<Tls>,
+    proxies: Proxies,
     idle: Mutex<Vec<Lane>>,
 }
 
@@ -115,7 +122,17 @@ pub(super) struct Lane {
 impl Client {
     /// Reads no file until HTTPS is used.
     pub fn new(settings: TlsConfig) -> Self {
-        Self(Arc::new(Pool { tls: Arc::new(Tls::new(settings)), idle: Mutex::default() }))
+        Self::with(settings, Proxies::default())
+    }
+
+    /// The `value` of `variable` stands in for the usual proxy variables. `NO_PROXY` still holds.
+    #[cfg(feature = "bridge")]
+    pub fn through_proxy(variable: &'static str, value: &str) -> Self {
+        Self::with(TlsConfig::default(), Proxies { own: Some((variable, value.to_owned())) })
+    }
+
+    fn with(settings: TlsConfig, proxies: Proxies) -> Self {
+        Self(Arc::new(Pool { tls: Arc::new(Tls::new(settings)), proxies, idle: Mutex::default() }))
     }
 
     /// The process's client for services that have no TLS settings of their own.
@@ -173,7 +190,7 @@ impl Client {
         let idle = self.idle().pop();
         let lane = idle.unwrap_or_else(|| {
             let line = Arc::<Line>::default();
-            Lane { agent: wire::agent(self.0.tls.clone(), line.clone()), line }
+            Lane { agent: wire::agent(self.0.tls.clone(), self.0.proxies.clone(), line.clone()), line }
         });
         Lease { lane, client: self.clone(), url: url.clone() }
     }

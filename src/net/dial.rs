@@ -14,6 +14,7 @@ use super::error::Cause;
 use super::line::Line;
 use super::tls::Tls;
 use super::url::{Url, UrlError};
+use crate::sys::socket;
 
 /// For a request with no deadline of its own.
 const CONNECT_LIMIT: Duration = Duration::from_secs(30);
@@ -110,7 +111,13 @@ fn first_to_answer(addresses: &[SocketAddr], deadline: Instant) -> Result<TcpStr
         let left = deadline.saturating_duration_since(Instant::now());
         let limit = if index + 1 < addresses.len() { left.min(ADDRESS_LIMIT) } else { left };
         match TcpStream::connect_timeout(address, limit) {
-            Ok(stream) => return stream.set_nodelay(true).map(|()| stream).map_err(Cause::Connect),
+            Ok(stream) => {
+                stream
+                    .set_nodelay(true)
+                    .and_then(|()| socket::keep_alive(&stream))
+                    .map_err(Cause::Connect)?;
+                return Ok(stream);
+            }
             Err(error) => first_error = first_error.or(Some(error)),
         }
     }

@@ -5,10 +5,7 @@ use std::fmt::Write;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-/// Escapes all but RFC 3986's unreserved characters, so the result fits anywhere in a URL.
-pub fn percent_encode(text: &str) -> String {
-    escape_unless(text, |byte| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte))
-}
+use crate::text::percent_encode;
 
 pub(super) fn escape_unless(text: &str, keep: impl Fn(u8) -> bool) -> String {
     let mut out = String::with_capacity(text.len());

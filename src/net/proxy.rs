@@ -11,12 +11,22 @@ pub(super) struct Proxy {
     pub variable: &'static str,
 }
 
-impl Proxy {
-    pub fn for_url(target: &Url) -> Result<Option<Self>, Cause> {
-        Self::choose(target, |name| std::env::var(name).ok())
+#[derive(Clone, Default)]
+pub(super) struct Proxies {
+    /// A variable and its value, which take the place of the usual ones.
+    pub own: Option<(&'static str, String)>,
+}
+
+impl Proxies {
+    pub fn for_url(&self, target: &Url) -> Result<Option<Proxy>, Cause> {
+        self.choose(target, |name| std::env::var(name).ok())
     }
 
-    fn choose(target: &Url, environment: impl Fn(&str) -> Option<String>) -> Result<Option<Self>, Cause> {
+    fn choose(
+        &self,
+        target: &Url,
+        environment: impl Fn(&str) -> Option<String>,
+    ) -> Result<Option<Proxy>, Cause> {
         let first_set = |names: &[&'static str]| {
             names.iter().find_map(|&name| Some((name, environment(name).filter(|v| !v.trim().is_empty())?)))
         };
@@ -27,15 +37,17 @@ impl Proxy {
         }
         let names =
             if target.is_https() { ["https_proxy", "HTTPS_PROXY"] } else { ["http_proxy", "HTTP_PROXY"] };
-        let Some((variable, value)) = first_set(&names).or_else(|| first_set(&["all_proxy", "ALL_PROXY"]))
-        else {
+        let usual = || first_set(&names).or_else(|| first_set(&["all_proxy", "ALL_PROXY"]));
+        let Some((variable, value)) = self.own.clone().or_else(usual) else {
             return Ok(None);
         };
         let text = if value.contains("://") { value } else { format!("http://{}", value.trim()) };
         let url = Url::parse(&text).map_err(|error| Cause::Proxy(variable, Box::new(Cause::Url(error))))?;
-        Ok(Some(Self { url, variable }))
+        Ok(Some(Proxy { url, variable }))
     }
+}
 
+impl Proxy {
     /// Header lines meant for the proxy itself.
     pub fn headers(&self) -> String {
         self.url.basic_auth().map_or(String::new(), |login| format!("Proxy-Authorization: {login}\r\n"))
@@ -85,7 +97,7 @@ mod tests {
 
     fn chosen(target: &str, variables: &[(&str, &str)]) -> Result<Option<String>, Cause> {
         let lookup = |name: &str| variables.iter().find(|(n, _)| *n == name).map(|(_, v)| v.to_string());
-        Ok(Proxy::choose(&Url::parse(target).unwrap(), lookup)?.map(|proxy| proxy.url.origin()))
+        Ok(Proxies::default().choose(&Url::parse(target).unwrap(), lookup)?.map(|proxy| proxy.url.origin()))
     }
 
     #[test]

@@ -51,9 +51,8 @@ impl Response {
         stated.is_some_and(|stated| stated.trim().eq_ignore_ascii_case(media_type))
     }
 
-    /// Replaces the request's deadline for the rest of the body.
-    pub fn set_deadline(&self, deadline: Option<Instant>) {
-        self.lease.line.terms().deadline = deadline;
+    pub fn retry_after(&self) -> Option<Duration> {
+        retry_after(self.header("retry-after")?, SystemTime::now())
     }
 
     /// Reads what has arrived, waiting if nothing has. 0 is the end of the body.
@@ -63,7 +62,7 @@ impl Response {
     }
 
     /// The whole body, if it has at most `limit` bytes.
-    pub fn bytes(&mut self, limit: usize) -> Result<Vec<u8>, Error> {
+    fn bytes(&mut self, limit: usize) -> Result<Vec<u8>, Error> {
         self.refuse_encoded()?;
         let stated = self.header("content-length").and_then(|length| length.parse().ok()).unwrap_or(0);
         if stated <= limit {
@@ -83,13 +82,12 @@ impl Response {
             Err(_) if self.status >= 400 => Vec::new(),
             body => body?,
         };
-        let retry_after = self.header("retry-after").and_then(|value| retry_after(value, SystemTime::now()));
-        Ok(Reply { status: self.status, retry_after, body })
+        Ok(Reply { status: self.status, retry_after: self.retry_after(), body })
     }
 
     /// Reads on for a moment, so that the connection can serve another request.
     pub fn discard(mut self) {
-        self.set_deadline(Some(Instant::now() + DISCARD_TIME));
+        self.lease.line.terms().deadline = Some(Instant::now() + DISCARD_TIME);
         let _ = io::copy(&mut self.body.by_ref().take(DISCARD_BYTES), &mut io::sink());
     }
 
@@ -123,7 +121,7 @@ impl Reply {
             && ["<!doctype html", "<html", "<body"].iter().any(|t| start.contains(t))
     }
 
-    /// The status and one short line of the body, for a message. The peer wrote it: redact it.
+    /// The status and one short line of the body, redacted, for a message.
     pub fn summary(&self) -> String {
         let status =
             http::StatusCode::from_u16(self.status).ok().and_then(|status| status.canonical_reason());
@@ -147,7 +145,7 @@ impl Reply {
 
 fn one_line(text: &str) -> String {
     let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
-    words.collect::<Vec<_>>().join(" ").chars().take(EXCERPT_CHARS).collect()
+    crate::text::excerpt(&words.collect::<Vec<_>>().join(" "), EXCERPT_CHARS)
 }
 
 /// `Retry-After` holds seconds, or a date such as `Sun, 06 Nov 1994 08:49:37 GMT`.

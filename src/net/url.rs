@@ -129,6 +129,11 @@ impl Url {
         }
     }
 
+    /// Whether it was written with `user:password@`.
+    pub fn has_user(&self) -> bool {
+        self.basic_auth.is_some()
+    }
+
     pub(super) fn uri(&self) -> &Uri {
         &self.uri
     }

@@ -16,9 +16,10 @@ use ureq::unversioned::transport::{
 use super::dial::Connection;
 use super::error::Cause;
 use super::line::Line;
-use super::proxy::Proxy;
+use super::proxy::Proxies;
 use super::tls::Tls;
 use super::url::Url;
+use crate::sys::socket;
 
 const MAX_HEAD: usize = 64 * 1024;
 /// A little more than a head, so that an endless one is reported as such.
@@ -32,7 +33,7 @@ const MAX_IDLE: Duration = Duration::from_secs(55);
 const CLOSING_TIME: Range<Duration> = Duration::from_millis(4500)..Duration::from_millis(6500);
 
 /// An agent whose connections follow the terms on `line`.
-pub(super) fn agent(tls: Arc<Tls>, line: Arc<Line>) -> Agent {
+pub(super) fn agent(tls: Arc<Tls>, proxies: Proxies, line: Arc<Line>) -> Agent {
     let config = Config::builder()
         .http_status_as_error(false)
         .max_redirects(0)
@@ -40,7 +41,7 @@ pub(super) fn agent(tls: Arc<Tls>, line: Arc<Line>) -> Agent {
         .max_response_header_size(MAX_HEAD)
         .max_idle_age(MAX_IDLE)
         .build();
-    Agent::with_parts(config, Dialer { tls, line }, NoLookup)
+    Agent::with_parts(config, Dialer { tls, proxies, line }, NoLookup)
 }
 
 /// ureq would resolve before every request. [`Dialer`] does it for new connections only.
@@ -55,13 +56,14 @@ impl Resolver for NoLookup {
 
 struct Dialer {
     tls: Arc<Tls>,
+    proxies: Proxies,
     line: Arc<Line>,
 }
 
 impl Dialer {
     fn dial(&self, url: &Url) -> Result<Wire, Cause> {
         let mut relay = None;
-        let connection = match Proxy::for_url(url)? {
+        let connection = match self.proxies.for_url(url)? {
             None => Connection::open(url, &self.tls, &self.line)?,
             Some(proxy) => {
                 let blame = |cause| Cause::Proxy(proxy.variable, Box::new(cause));
@@ -145,14 +147,6 @@ impl Wire {
             outcome => outcome,
         }
     }
-
-    fn is_quiet(&self) -> io::Result<bool> {
-        let socket = &self.connection.socket;
-        socket.set_nonblocking(true)?;
-        let quiet = socket.peek(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
-        socket.set_nonblocking(false)?;
-        Ok(quiet)
-    }
 }
 
 impl Transport for Wire {
@@ -194,7 +188,7 @@ impl Transport for Wire {
                 true
             }
             Phase::Idle(since) => {
-                !CLOSING_TIME.contains(&since.elapsed()) && self.is_quiet().unwrap_or(false)
+                !CLOSING_TIME.contains(&since.elapsed()) && socket::is_quiet(&self.connection.socket)
             }
             Phase::Sending | Phase::Rejected => false,
         }

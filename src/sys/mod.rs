@@ -4,6 +4,7 @@
 pub mod fd;
 pub mod host;
 pub mod process;
+pub mod socket;
 pub mod terminal;
 pub mod user;
 
