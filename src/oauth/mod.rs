@@ -1,1 +1,19 @@
-//! OAuth 2.1 for remote servers.
+//! OAuth 2.1 for remote servers: discovery, login, refresh, and the token files that we share with
+//! Hermes Agent. It knows nothing of MCP's messages.
+
+mod account;
+mod assertion;
+mod challenge;
+mod discovery;
+mod files;
+mod grant;
+mod login;
+mod registration;
+mod renewal;
+mod scope;
+mod tokens;
+mod web;
+
+pub use account::{Account, Bearer};
+pub use challenge::Challenge;
+pub use login::{Next, Step, redirect_fields, timed_out};

@@ -1,0 +1,288 @@
+//! One server's credentials, as its requests see them.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::time::{Duration, Instant, SystemTime};
+
+use super::challenge::Challenge;
+use super::discovery::canonical;
+use super::files::{self, Binding, Files, Lock, Stamp};
+use super::login::Pending;
+use super::scope::Scope;
+use super::tokens::{Age, Tokens};
+use super::web::{Refusal, Web, quote};
+use crate::config::{HttpConfig, OAuthConfig, OAuthFlow};
+use crate::log;
+use crate::net::{Client, Url};
+use crate::protocol::{Failure, Kind};
+
+/// How long a failed renewal answers for later ones: long enough for the calls that met the same
+/// 401 to share it, and longer where asking again is pointless or not yet urgent.
+const SHORT_HOLD: Duration = Duration::from_secs(1);
+const LONG_HOLD: Duration = Duration::from_secs(30);
+
+pub struct Account {
+    pub(super) name: String,
+    pub(super) config: OAuthConfig,
+    pub(super) web: Web,
+    pub(super) files: Files,
+    is_configured: bool,
+    state: Mutex<State>,
+    /// Held by the one thread that renews. The others wait here and then take its result.
+    turn: Mutex<()>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    stamp: Option<Stamp>,
+    bearer: Option<Bearer>,
+    /// Why the token file gave no `bearer`.
+    problem: Option<String>,
+    /// `bearer` is newer than the file, which could not be written.
+    unsaved: bool,
+    setback: Option<Setback>,
+    /// From the last 401.
+    pub challenge: Option<Challenge>,
+    /// The scopes that 403s have asked for.
+    pub step_up: Scope,
+    /// The provider may have forgotten our registration, so the next login makes a new one.
+    pub client_in_doubt: bool,
+    pub logins: Vec<Pending>,
+}
+
+struct Setback {
+    failure: Failure,
+    at: Instant,
+    is_final: bool,
+}
+
+/// One issue of tokens. Two are the same only if one is a clone of the other.
+#[derive(Clone)]
+pub struct Bearer(pub(super) Arc<Tokens>);
+
+impl Bearer {
+    pub fn header(&self) -> String {
+        ["Bearer ", self.0.access_token()].concat()
+    }
+
+    fn age(&self) -> Age {
+        self.0.age(SystemTime::now())
+    }
+
+    fn is_not(&self, other: Option<&Self>) -> bool {
+        other.is_none_or(|other| !Arc::ptr_eq(&self.0, &other.0))
+    }
+}
+
+impl Account {
+    /// Any server can be logged in to, unless its entry brings another authorization.
+    pub fn new(name: &str, url: &Url, http: &HttpConfig, client: Client, folder: &Path) -> Option<Self> {
+        let has_header = http.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
+        (http.oauth.is_some() || !has_header && !url.has_user()).then(|| Self {
+            name: name.to_owned(),
+            config: http.oauth.clone().unwrap_or_default(),
+            web: Web::new(client, url, http),
+            files: Files::new(folder, name),
+            is_configured: http.oauth.is_some(),
+            state: Mutex::default(),
+            turn: Mutex::default(),
+        })
+    }
+
+    /// Whether the entry asks for OAuth.
+    pub fn is_configured(&self) -> bool {
+        self.is_configured
+    }
+
+    pub fn was_challenged(&self) -> bool {
+        self.state().challenge.is_some()
+    }
+
+    /// Keeps what a challenge says for the next login.
+    pub fn remember(&self, challenge: &Challenge) {
+        let mut state = self.state();
+        if challenge.wants_more_scope() {
+            state.step_up = state.step_up.clone().with(challenge.scope.as_deref().unwrap_or_default());
+        } else {
+            state.challenge = Some(challenge.clone());
+        }
+    }
+
+    /// The tokens in the file as it is now, however old.
+    pub fn stored_bearer(&self) -> Option<Bearer> {
+        let stamp = self.files.stamp();
+        let mut state = self.state();
+        if state.stamp != stamp {
+            self.load(&mut state);
+        }
+        state.bearer.clone()
+    }
+
+    /// The tokens to send, renewed if they are due. If that fails the server judges the old ones.
+    pub fn bearer(&self) -> Option<Bearer> {
+        let bearer = self.stored_bearer()?;
+        let (_turn, hold) = match bearer.age() {
+            Age::Fresh => return Some(bearer),
+            Age::Due => match self.turn.try_lock() {
+                Ok(turn) => (turn, LONG_HOLD),
+                Err(TryLockError::Poisoned(turn)) => (turn.into_inner(), LONG_HOLD),
+                Err(TryLockError::WouldBlock) => return Some(bearer),
+            },
+            Age::Expired => (self.take_turn(), SHORT_HOLD),
+        };
+        Some(self.replace(Some(&bearer), hold).unwrap_or(bearer))
+    }
+
+    /// Finds tokens to try after the server has turned down `rejected`.
+    pub fn recover(&self, rejected: Option<&Bearer>, challenge: &Challenge) -> Result<Bearer, Failure> {
+        self.remember(challenge);
+        // A refresh cannot widen the scope; a new grant of client credentials can.
+        if challenge.wants_more_scope() && self.needs_person() {
+            let newer = self.stored_bearer().filter(|bearer| bearer.is_not(rejected));
+            return newer.ok_or_else(|| self.rejected(challenge));
+        }
+        let _turn = self.take_turn();
+        self.replace(rejected, SHORT_HOLD).map_err(|failure| match failure.kind {
+            Kind::NeedsLogin | Kind::Config if self.needs_person() => self.needs_login(&failure.message),
+            _ => files::unavailable(format!("cannot get an access token: {failure}")),
+        })
+    }
+
+    /// What to report when the server turns down the best tokens that we have.
+    pub fn rejected(&self, challenge: &Challenge) -> Failure {
+        self.remember(challenge);
+        let wanted = Scope::of(challenge.scope.as_deref());
+        let requested =
+            Scope::of(self.files.read_binding().and_then(|binding| binding.requested_scope).as_deref());
+        let reason = match (challenge.wants_more_scope(), wanted.parameter()) {
+            (false, _) => "the server rejects a new access token too".to_owned(),
+            (true, Some(scope)) => format!("the server wants the scope \"{}\"", quote(&scope)),
+            (true, None) => "the server wants a wider scope and names none; set `oauth.scope`".to_owned(),
+        };
+        if challenge.wants_more_scope() && !wanted.is_empty() && requested.covers(&wanted) {
+            Failure::new(
+                Kind::Denied,
+                format!("{reason}, which was asked for in vain; check the account's rights"),
+            )
+        } else if self.needs_person() {
+            self.needs_login(&reason)
+        } else {
+            Failure::new(Kind::Denied, format!("{reason}; check `oauth.scope` and `oauth.resource`"))
+        }
+    }
+
+    /// Forgets the login. Says whether there was one.
+    pub fn logout(&self) -> Result<bool, Failure> {
+        let _turn = self.take_turn();
+        let lock = self.files.lock()?;
+        let mut state = self.state();
+        *state = State::default();
+        self.files.remove(&lock)
+    }
+
+    /// Renews `stale`, unless another thread or process already has. The caller has the turn.
+    fn replace(&self, stale: Option<&Bearer>, hold: Duration) -> Result<Bearer, Failure> {
+        let is_successor = |bearer: &Bearer| bearer.is_not(stale) && bearer.age() != Age::Expired;
+        match self.stored_bearer() {
+            Some(bearer) if is_successor(&bearer) => return Ok(bearer),
+            None if self.needs_person() => return Err(self.not_logged_in()),
+            _ => {}
+        }
+        if let Some(setback) = &self.state().setback
+            && setback.at.elapsed() < if setback.is_final { LONG_HOLD } else { hold }
+        {
+            return Err(setback.failure.clone());
+        }
+        let renewed = self.files.lock().map_err(Refusal::from).and_then(|lock| match self.reread(&lock) {
+            Some(bearer) if is_successor(&bearer) => Ok(bearer),
+            current => self.renew(current.as_ref(), &lock),
+        });
+        renewed.map_err(|Refusal { code, failure }| {
+            log::warn!(server: &self.name, "cannot renew the access token: {failure}");
+            let mut state = self.state();
+            state.client_in_doubt |= matches!(code.as_str(), "invalid_client" | "unauthorized_client");
+            // A provider may refuse an early refresh in the words that it has for a dead token.
+            let is_final = code == "invalid_grant" && hold == SHORT_HOLD;
+            state.setback = Some(Setback { failure: failure.clone(), at: Instant::now(), is_final });
+            failure
+        })
+    }
+
+    /// Trusts no stamp: a single-use refresh token must be the very latest.
+    fn reread(&self, _: &Lock) -> Option<Bearer> {
+        let mut state = self.state();
+        if !state.unsaved || state.stamp != self.files.stamp() {
+            self.load(&mut state);
+        }
+        state.bearer.clone()
+    }
+
+    fn load(&self, state: &mut State) {
+        state.stamp = self.files.stamp();
+        state.unsaved = false;
+        let read = state.stamp.map(|stamp| self.check_binding().and_then(|()| self.files.read_tokens(stamp)));
+        state.problem = read.as_ref().and_then(|read| read.as_ref().err().cloned());
+        let tokens = read.and_then(Result::ok);
+        if tokens.as_ref() != state.bearer.as_ref().map(|bearer| &*bearer.0) {
+            state.bearer = tokens.map(|tokens| Bearer(Arc::new(tokens)));
+            state.setback = None;
+        }
+    }
+
+    /// Tokens go only to the URL that they were issued for. Those of Hermes Agent name none, and
+    /// are bound to the one that the entry has when we first see them.
+    fn check_binding(&self) -> Result<(), String> {
+        match self.files.read_binding() {
+            Some(binding) if binding.server_url == self.server_url() => Ok(()),
+            Some(binding) => Err(format!("the stored login is for {}", binding.server_url)),
+            None if self.is_configured => {
+                let binding = Binding { server_url: self.server_url(), ..Binding::default() };
+                if let Err(error) = self.files.write_binding(binding) {
+                    log::warn!(server: &self.name, "{error}");
+                }
+                Ok(())
+            }
+            None => Err("a stored login is used only with `auth: oauth`".into()),
+        }
+    }
+
+    /// Makes `tokens` the current ones. They are used even if the error says they were not saved.
+    pub(super) fn adopt(&self, tokens: Tokens, lock: &Lock) -> (Bearer, std::io::Result<()>) {
+        let mut state = self.state();
+        let saved = files::write(lock, &self.files.tokens, &tokens);
+        let bearer = Bearer(Arc::new(tokens));
+        state.stamp = self.files.stamp();
+        state.bearer = Some(bearer.clone());
+        state.unsaved = saved.is_err();
+        (state.problem, state.setback) = (None, None);
+        (bearer, saved)
+    }
+
+    pub(super) fn server_url(&self) -> String {
+        canonical(&self.web.server).trim_end_matches('/').to_owned()
+    }
+
+    pub(super) fn needs_person(&self) -> bool {
+        self.config.flow != OAuthFlow::ClientCredentials
+    }
+
+    pub(super) fn not_logged_in(&self) -> Failure {
+        let reason = match self.is_configured {
+            true => "not logged in",
+            false => "the server wants a login, or else a key in `headers`",
+        };
+        Failure::new(Kind::NeedsLogin, self.state().problem.as_deref().unwrap_or(reason))
+    }
+
+    fn needs_login(&self, reason: &str) -> Failure {
+        Failure::new(Kind::NeedsLogin, format!("{reason}; run `hermesctl login {}`", self.name))
+    }
+
+    pub(super) fn take_turn(&self) -> MutexGuard<'_, ()> {
+        self.turn.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

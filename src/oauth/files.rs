@@ -1,0 +1,172 @@
+//! One server's files in `mcp-tokens/`. Names, formats and the lock are Hermes Agent's.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::{Duration, Instant, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use super::tokens::{Document, Tokens, string};
+use crate::protocol::{Failure, Kind};
+use crate::store;
+
+const MAX_STEM_CHARS: usize = 128;
+/// Leaves room for the longest suffix in a file name of 255 bytes.
+const MAX_STEM_BYTES: usize = 230;
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const LOCK_WAIT: Duration = Duration::from_secs(60);
+const LOCK_POLL: Duration = Duration::from_millis(20);
+const BINDING_VERSION: u32 = 1;
+
+pub struct Files {
+    pub tokens: PathBuf,
+    pub client: PathBuf,
+    pub metadata: PathBuf,
+    binding: PathBuf,
+    lock: PathBuf,
+}
+
+/// Changes whenever the token file does.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Stamp {
+    inode: u64,
+    size: u64,
+    modified: SystemTime,
+}
+
+/// What the tokens are for. It has a file of its own, since Hermes Agent drops unknown fields.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Binding {
+    pub server_url: String,
+    pub issuer: Option<String>,
+    /// Repeated byte for byte in each refresh.
+    pub resource: Option<String>,
+    pub requested_scope: Option<String>,
+    /// The `oauth.client_id` that was used with `issuer`.
+    pub configured_client: Option<String>,
+    /// The client file's id at the time. Another there means that someone else has logged in since.
+    pub stored_client: Option<String>,
+}
+
+/// Held across reading, refreshing and writing. Dropping it lets the next process in.
+pub struct Lock {
+    _file: File,
+}
+
+impl Files {
+    pub fn new(folder: &Path, server: &str) -> Self {
+        let stem = stem(server);
+        let file = |suffix| folder.join(format!("{stem}.{suffix}"));
+        Self {
+            tokens: file("json"),
+            client: file("client.json"),
+            metadata: file("meta.json"),
+            binding: file("hermesd.json"),
+            lock: file("json.refresh.lock"),
+        }
+    }
+
+    pub fn stamp(&self) -> Option<Stamp> {
+        let metadata = fs::metadata(&self.tokens).ok()?;
+        Some(Stamp { inode: metadata.ino(), size: metadata.len(), modified: metadata.modified().ok()? })
+    }
+
+    /// The error says what is wrong with the file, and quotes none of it.
+    pub fn read_tokens(&self, stamp: Stamp) -> Result<Tokens, String> {
+        let tokens = read(&self.tokens).and_then(|file| Ok(Tokens::from_file(file, stamp.modified)?));
+        tokens.map_err(|problem| format!("{} is unusable: {problem}", self.tokens.display()))
+    }
+
+    pub fn read_client(&self) -> Option<Document> {
+        read(&self.client).ok()
+    }
+
+    pub fn read_metadata(&self) -> Option<Document> {
+        read(&self.metadata).ok()
+    }
+
+    pub fn read_binding(&self) -> Option<Binding> {
+        let binding: Binding = store::load(&self.binding, BINDING_VERSION).ok()?;
+        let replaced = self.stored_client().is_some_and(|id| Some(id) != binding.stored_client);
+        (!replaced).then_some(binding)
+    }
+
+    pub fn write_binding(&self, binding: Binding) -> io::Result<()> {
+        store::save(
+            &self.binding,
+            BINDING_VERSION,
+            &Binding { stored_client: self.stored_client(), ..binding },
+        )
+    }
+
+    fn stored_client(&self) -> Option<String> {
+        string(&self.read_client()?, "client_id").map(str::to_owned)
+    }
+
+    /// Says whether there were tokens. The lock file stays: another process may be waiting on it.
+    pub fn remove(&self, _: &Lock) -> Result<bool, Failure> {
+        let had_tokens = self.tokens.exists();
+        for path in [&self.tokens, &self.client, &self.metadata, &self.binding] {
+            match fs::remove_file(path) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                    return Err(unavailable(format!("cannot remove {}: {error}", path.display())));
+                }
+                _ => {}
+            }
+        }
+        Ok(had_tokens)
+    }
+
+    pub fn lock(&self) -> Result<Lock, Failure> {
+        let file = store::append(&self.lock).map_err(unavailable)?;
+        let deadline = Instant::now() + LOCK_WAIT;
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(Lock { _file: file }),
+                Err(TryLockError::WouldBlock) if Instant::now() < deadline => thread::sleep(LOCK_POLL),
+                Err(error) => {
+                    return Err(unavailable(format!("cannot lock {}: {error}", self.lock.display())));
+                }
+            }
+        }
+    }
+}
+
+pub fn write(_: &Lock, path: &Path, document: &impl Serialize) -> io::Result<()> {
+    store::write(path, &serde_json::to_vec_pretty(document)?)
+}
+
+pub fn unavailable(cause: impl ToString) -> Failure {
+    Failure::new(Kind::Unavailable, cause.to_string())
+}
+
+fn read(path: &Path) -> Result<Document, String> {
+    let metadata = fs::metadata(path).map_err(|error| error.to_string())?;
+    if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES {
+        return Err("it is not a regular file of at most 1 MiB".into());
+    }
+    let bytes = fs::read(path).map_err(|error| error.to_string())?;
+    serde_json::from_slice(&bytes).map_err(|error| format!("it is not a JSON object (line {})", error.line()))
+}
+
+fn stem(server: &str) -> String {
+    let safe = server.replace(|c: char| !c.is_alphanumeric() && c != '-', "_");
+    let fitting = safe.trim_matches('_').char_indices().take_while(|(at, _)| *at < MAX_STEM_BYTES);
+    let stem: String = fitting.map(|(_, character)| character).take(MAX_STEM_CHARS).collect();
+    if stem.is_empty() { "default".into() } else { stem }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stems_are_those_of_hermes_agent() {
+        let names = ["my-api", "a.b/c", "_x y_", "日本", "..."];
+        assert_eq!(names.map(stem), ["my-api", "a_b_c", "x_y", "日本", "default"]);
+        assert_eq!(stem(&"a".repeat(200)).len(), 128);
+    }
+}

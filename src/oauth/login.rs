@@ -1,0 +1,311 @@
+//! An interactive login, as a dialogue: `hermesctl` takes a [`Step`] and is told what comes [`Next`].
+//! Nothing stored is touched until new tokens are in hand.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::account::Account;
+use super::discovery::misconfigured;
+use super::files::unavailable;
+use super::grant::Grant;
+use super::registration::{DEVICE_GRANT, Identity, Needs};
+use super::tokens::{Tokens, number, string};
+use super::web::{self, Refusal, quote};
+use crate::config::OAuthFlow;
+use crate::net::Url;
+use crate::net::encoding::form_decode;
+use crate::protocol::{Failure, Kind};
+use crate::text;
+
+/// Beyond this many unfinished logins, the oldest is forgotten.
+const MAX_PENDING: usize = 8;
+/// RFC 8628's interval between polls, and what `slow_down` adds to it.
+const POLL_SECONDS: u64 = 5;
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "step", rename_all = "snake_case")]
+pub enum Step {
+    Start,
+    /// The callback listens on this port.
+    Listening {
+        port: u16,
+    },
+    /// Where the browser was sent: the whole URL, or its query.
+    Redirected {
+        to: String,
+    },
+    Poll {
+        state: String,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "next", rename_all = "snake_case")]
+pub enum Next {
+    /// Listen for the redirect. If the port is taken any other will do, unless a setting fixes it.
+    Listen {
+        address: SocketAddr,
+        fixed_by: Option<String>,
+    },
+    /// Send the person to `url`, and wait for a redirect that carries `state`.
+    Visit {
+        url: String,
+        state: String,
+        timeout: u64,
+    },
+    /// Have the person enter `code` at `url`, and poll.
+    EnterCode {
+        url: String,
+        code: String,
+        state: String,
+        interval: u64,
+    },
+    /// Poll again after this many seconds.
+    Wait {
+        state: String,
+        interval: u64,
+    },
+    Done {
+        warnings: Vec<String>,
+    },
+}
+
+pub(super) struct Pending {
+    state: String,
+    started: Instant,
+    grant: Grant,
+    proof: Proof,
+}
+
+enum Proof {
+    Code { verifier: String, redirect_uri: String },
+    Device { code: String, interval: u64 },
+}
+
+impl Account {
+    pub fn login(&self, step: Step) -> Result<Next, Failure> {
+        match (step, self.config.flow) {
+            (Step::Start, OAuthFlow::AuthorizationCode) => Ok(self.callback_address()),
+            (Step::Start, OAuthFlow::Device) => self.request_user_code(),
+            (Step::Start, OAuthFlow::ClientCredentials) => {
+                let _turn = self.take_turn();
+                self.use_client_credentials(&self.files.lock()?)?;
+                Ok(Next::Done { warnings: Vec::new() })
+            }
+            (Step::Listening { port }, _) => self.authorization_url(port),
+            (Step::Redirected { to }, _) => self.redeem_code(&to),
+            (Step::Poll { state }, _) => self.poll(&state),
+        }
+    }
+
+    /// The callback that our registration names: providers compare it exactly.
+    fn registered_callback(&self) -> Option<(String, Url)> {
+        let identity = self.files.read_client().and_then(Identity::read)?;
+        let mut uris =
+            identity.redirect_uris().into_iter().filter_map(|uri| Some((uri, Url::parse(uri).ok()?)));
+        uris.find(|(_, url)| url.is_loopback() && !url.is_https()).map(|(uri, url)| (uri.to_owned(), url))
+    }
+
+    fn callback_address(&self) -> Next {
+        let configured = self.config.redirect_uri.as_deref().and_then(|uri| Url::parse(uri).ok());
+        let local = configured.filter(|url| url.is_loopback() && !url.is_https());
+        let host = local.as_ref().map_or(self.config.redirect_host.as_str(), Url::host);
+        let ip = host.parse().ok().filter(IpAddr::is_loopback).unwrap_or(Ipv4Addr::LOCALHOST.into());
+        let (port, fixed_by) = match (self.config.redirect_port, &local) {
+            (0, Some(url)) => (url.port(), Some("oauth.redirect_uri")),
+            (0, None) => (self.registered_callback().map_or(0, |(_, url)| url.port()), None),
+            (port, _) => (port, Some("oauth.redirect_port")),
+        };
+        Next::Listen { address: SocketAddr::new(ip, port), fixed_by: fixed_by.map(str::to_owned) }
+    }
+
+    fn redirect_uri(&self, port: u16) -> String {
+        let registered = self.registered_callback().filter(|(_, url)| url.port() == port);
+        let registered = registered.filter(|_| self.config.client_id.is_none()).map(|(uri, _)| uri);
+        self.config.redirect_uri.clone().or(registered).unwrap_or_else(|| match &self.config.redirect_host {
+            host if host.contains(':') => format!("http://[{host}]:{port}/callback"),
+            host => format!("http://{host}:{port}/callback"),
+        })
+    }
+
+    fn new_grant(&self, redirect_uri: &str) -> Result<Grant, Failure> {
+        let terms = self.discover()?;
+        if self.config.flow == OAuthFlow::AuthorizationCode {
+            terms.provider.endpoint(&self.web, "authorization_endpoint")?;
+            if !terms.provider.list("code_challenge_methods_supported").contains(&"S256") {
+                return Err(misconfigured(format!(
+                    "{} does not offer PKCE with S256; if it supports that without saying so, \
+                     set `oauth.authorization_endpoint` and `oauth.token_endpoint`",
+                    quote(terms.provider.issuer())
+                )));
+            }
+        }
+        // A provider that has forgotten a client tells only the browser. So if this login is
+        // never completed, the next one registers anew.
+        let in_doubt = std::mem::replace(&mut self.state().client_in_doubt, true);
+        let stored =
+            self.files.read_client().and_then(Identity::read).filter(|_| terms.is_familiar && !in_doubt);
+        let needs = Needs { redirect_uri, scope: &terms.scope };
+        let identity = Identity::choose(&self.web, &self.config, &terms.provider, stored, &needs)?;
+        Ok(terms.for_client(identity))
+    }
+
+    fn authorization_url(&self, port: u16) -> Result<Next, Failure> {
+        let redirect_uri = self.redirect_uri(port);
+        let grant = self.new_grant(&redirect_uri)?;
+        let (state, verifier) = (random()?, random()?);
+        let code_challenge = BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(&verifier));
+        let scope = grant.scope.to_string();
+        let mut query = vec![
+            ("response_type", "code"),
+            ("client_id", grant.identity.id()),
+            ("redirect_uri", &redirect_uri),
+            ("state", &state),
+            ("code_challenge", &code_challenge),
+            ("code_challenge_method", "S256"),
+            ("resource", &grant.resource),
+            ("scope", &scope),
+        ];
+        // OpenID Connect ignores `offline_access` unless consent is asked for.
+        let consent = grant.scope.has("offline_access").then_some(("prompt", "consent"));
+        let extra = self.config.authorize_params.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        for (name, value) in extra.chain(consent) {
+            if query.iter().all(|(taken, _)| *taken != name) {
+                query.push((name, value));
+            }
+        }
+        query.retain(|(_, value)| !value.is_empty());
+        let url = grant.provider.endpoint(&self.web, "authorization_endpoint")?.with_query(&query);
+        let proof = Proof::Code { verifier, redirect_uri };
+        self.await_person(Pending { state: state.clone(), started: Instant::now(), grant, proof });
+        Ok(Next::Visit { url, state, timeout: self.config.timeout.as_secs() })
+    }
+
+    fn redeem_code(&self, redirect: &str) -> Result<Next, Failure> {
+        let fields = redirect_fields(redirect);
+        let field = |wanted| fields.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.as_str());
+        let Pending { grant, proof: Proof::Code { verifier, redirect_uri }, .. } =
+            self.take_pending(field("state").unwrap_or_default())?
+        else {
+            return Err(failed("this login expects no redirect"));
+        };
+        // RFC 9207. Until the issuer is known to be right, not even an error is believed.
+        let expected = grant.provider.issuer();
+        match field("iss") {
+            Some(stated) if stated != expected => {
+                let (stated, expected) = (quote(stated), quote(expected));
+                return Err(failed(format!(
+                    "the redirect comes from the issuer \"{stated}\", not \"{expected}\""
+                )));
+            }
+            None if grant.provider.supports("authorization_response_iss_parameter_supported") => {
+                return Err(failed("the redirect lacks the `iss` that its provider promises"));
+            }
+            _ => {}
+        }
+        if let Some(code) = field("error") {
+            return Err(failed(format!(
+                "the provider answered {}",
+                web::describe(code, field("error_description"))
+            )));
+        }
+        let fields = [
+            ("grant_type", "authorization_code"),
+            ("code", field("code").ok_or_else(|| failed("the redirect has no `code`"))?),
+            ("redirect_uri", &redirect_uri),
+            ("code_verifier", &verifier),
+        ];
+        self.complete(&grant, grant.redeem(&self.web, &self.config, &fields, None)?)
+    }
+
+    fn request_user_code(&self) -> Result<Next, Failure> {
+        // Never visited, but registrations and Hermes Agent's client file must name one.
+        let grant = self.new_grant("http://127.0.0.1/callback")?;
+        let fields = [("scope", &*grant.scope.to_string())];
+        let answer = grant.post(&self.web, &self.config, "device_authorization_endpoint", &fields)?;
+        let required = |keys: &[&str]| {
+            let value = keys.iter().find_map(|key| string(&answer, key));
+            value.ok_or_else(|| failed(format!("the provider's answer has no `{}`", keys[0])))
+        };
+        // Google spells it `verification_url`.
+        let page = required(&["verification_uri_complete", "verification_uri", "verification_url"])?;
+        let url = self.web.address("verification_uri", page)?.expose();
+        let interval =
+            number(&answer, "interval").map_or(POLL_SECONDS, |seconds| seconds.clamp(1.0, 60.0) as u64);
+        let proof = Proof::Device { code: required(&["device_code"])?.to_owned(), interval };
+        let (code, state) = (required(&["user_code"])?.to_owned(), random()?);
+        self.await_person(Pending { state: state.clone(), started: Instant::now(), grant, proof });
+        Ok(Next::EnterCode { url, code, state, interval })
+    }
+
+    fn poll(&self, state: &str) -> Result<Next, Failure> {
+        let mut pending = self.take_pending(state)?;
+        let Proof::Device { code, interval } = &mut pending.proof else {
+            return Err(failed("this login expects a redirect"));
+        };
+        let fields = [("grant_type", DEVICE_GRANT), ("device_code", code.as_str())];
+        match pending.grant.redeem(&self.web, &self.config, &fields, None) {
+            Ok(tokens) => return self.complete(&pending.grant, tokens),
+            Err(Refusal { code, .. }) if code == "authorization_pending" => {}
+            Err(Refusal { code, failure }) if code == "slow_down" || failure.kind == Kind::Unavailable => {
+                *interval += POLL_SECONDS;
+            }
+            Err(refusal) => return Err(refusal.failure),
+        }
+        let next = Next::Wait { state: state.to_owned(), interval: *interval };
+        self.await_person(pending);
+        Ok(next)
+    }
+
+    fn complete(&self, grant: &Grant, tokens: Tokens) -> Result<Next, Failure> {
+        let warning = tokens.refresh_token().is_none().then(|| {
+            "the provider issued no refresh token, so this login ends when its access token expires; \
+             some need `oauth.authorize_params: {access_type: offline}` or the scope offline_access"
+                .to_owned()
+        });
+        let _turn = self.take_turn();
+        self.save(grant, tokens, &self.files.lock()?)?;
+        self.state().client_in_doubt = false;
+        Ok(Next::Done { warnings: Vec::from_iter(warning) })
+    }
+
+    fn await_person(&self, pending: Pending) {
+        let logins = &mut self.state().logins;
+        logins.drain(..logins.len().saturating_sub(MAX_PENDING - 1));
+        logins.push(pending);
+    }
+
+    fn take_pending(&self, state: &str) -> Result<Pending, Failure> {
+        let logins = &mut self.state().logins;
+        let found = logins.iter().position(|pending| pending.state == state);
+        let pending =
+            logins.remove(found.ok_or_else(|| failed("its `state` belongs to no login in progress"))?);
+        if pending.started.elapsed() > self.config.timeout {
+            return Err(timed_out(self.config.timeout));
+        }
+        Ok(pending)
+    }
+}
+
+pub fn timed_out(timeout: Duration) -> Failure {
+    failed(format!("it was not completed within {} s (`oauth.timeout`)", timeout.as_secs()))
+}
+
+/// The parameters of a redirect, given as a URL or as just its query.
+pub fn redirect_fields(redirect: &str) -> Vec<(String, String)> {
+    let redirect = redirect.trim().trim_matches(['"', '\'']).split('#').next().unwrap_or_default();
+    form_decode(redirect.split_once('?').map_or(redirect, |(_, query)| query))
+}
+
+fn random() -> Result<String, Failure> {
+    text::random_token().map_err(unavailable)
+}
+
+fn failed(why: impl AsRef<str>) -> Failure {
+    Failure::new(Kind::NeedsLogin, format!("the login failed: {}", why.as_ref()))
+}

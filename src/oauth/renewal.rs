@@ -1,0 +1,153 @@
+//! Getting tokens with nobody present, and what every kind of grant has in common.
+
+use super::account::{Account, Bearer};
+use super::discovery::{Provider, Resource, canonical, misconfigured, same_issuer};
+use super::files::{self, Binding, Lock, unavailable};
+use super::grant::Grant;
+use super::registration::Identity;
+use super::scope::Scope;
+use super::tokens::Tokens;
+use super::web::{Refusal, quote};
+use crate::log;
+use crate::protocol::{Failure, Kind};
+
+/// What discovery says about a new grant.
+pub(super) struct Terms {
+    pub provider: Provider,
+    pub resource: String,
+    pub scope: Scope,
+    /// Whether our stored credentials come from this provider.
+    pub is_familiar: bool,
+}
+
+impl Terms {
+    pub fn for_client(self, identity: Identity) -> Grant {
+        Grant { provider: self.provider, identity, resource: self.resource, scope: self.scope }
+    }
+}
+
+impl Account {
+    pub(super) fn renew(&self, current: Option<&Bearer>, lock: &Lock) -> Result<Bearer, Refusal> {
+        if !self.needs_person() {
+            return Ok(self.use_client_credentials(lock)?);
+        }
+        let tokens = &*current.ok_or_else(|| self.not_logged_in())?.0;
+        let refresh_token = tokens.refresh_token();
+        let refresh_token = refresh_token.ok_or_else(|| lapsed("it came with no refresh token"))?;
+        let fields = [("grant_type", "refresh_token"), ("refresh_token", refresh_token)];
+        let renewed = self.stored_grant(tokens)?.redeem(&self.web, &self.config, &fields, Some(tokens))?;
+        let (bearer, saved) = self.adopt(renewed, lock);
+        match saved {
+            Ok(()) => log::info!(server: &self.name, "refreshed the access token"),
+            Err(error) => {
+                log::error!(server: &self.name, "the refreshed login lasts only until a restart: {error}")
+            }
+        }
+        Ok(bearer)
+    }
+
+    /// The grant that `tokens` came from. What the files leave out is discovered, never guessed.
+    fn stored_grant(&self, tokens: &Tokens) -> Result<Grant, Failure> {
+        let identity = match &self.config.client_id {
+            Some(id) => Some(Identity::named(id)),
+            None => self.files.read_client().and_then(Identity::read),
+        };
+        let identity = identity
+            .ok_or_else(|| lapsed(&format!("{} is missing or corrupt", self.files.client.display())))?;
+        let binding = self.files.read_binding().unwrap_or_default();
+        let issuer = tokens.issuer().or(binding.issuer.as_deref());
+        let provider = match self.files.read_metadata().map(Provider) {
+            Some(provider) if provider.0.contains_key("token_endpoint") => {
+                provider.with_settings(&self.config)
+            }
+            _ => Provider::discover(&self.web, &self.config, &self.resource()?, issuer)?,
+        };
+        if issuer.is_some_and(|issuer| !same_issuer(issuer, provider.issuer())) {
+            return Err(lapsed("the server now has another authorization server"));
+        }
+        let resource = binding.resource.unwrap_or_else(|| {
+            self.resource().map_or_else(|_| canonical(&self.web.server), |resource| resource.identifier)
+        });
+        Ok(Grant { provider, identity, resource, scope: Scope::default() })
+    }
+
+    pub(super) fn use_client_credentials(&self, lock: &Lock) -> Result<Bearer, Failure> {
+        let id = self.config.client_id.as_ref();
+        let id =
+            id.ok_or_else(|| misconfigured("`oauth.flow: client_credentials` needs `oauth.client_id`"))?;
+        let grant = self.discover()?.for_client(Identity::named(id));
+        let fields = [("grant_type", "client_credentials"), ("scope", &grant.scope.to_string())];
+        let tokens = grant.redeem(&self.web, &self.config, &fields, None)?;
+        self.save(&grant, tokens, lock)
+    }
+
+    fn resource(&self) -> Result<Resource, Failure> {
+        let hint = self.state().challenge.as_ref().and_then(|challenge| challenge.resource_metadata.clone());
+        Resource::discover(&self.web, &self.config, hint.as_deref())
+    }
+
+    /// Always asks afresh: the server may have moved to another provider.
+    pub(super) fn discover(&self) -> Result<Terms, Failure> {
+        let resource = self.resource()?;
+        let binding = self.files.read_binding().unwrap_or_default();
+        let stored = self.files.read_metadata().map(|document| Provider(document).issuer().to_owned());
+        let known = binding.issuer.as_deref().or(stored.as_deref());
+        let provider = Provider::discover(&self.web, &self.config, &resource, known)?;
+        let is_familiar = known.is_some_and(|known| same_issuer(known, provider.issuer()));
+        let client_is_bound =
+            self.config.client_id.is_some() && self.config.client_id == binding.configured_client;
+        if client_is_bound && !is_familiar && self.config.issuer.is_none() {
+            return Err(misconfigured(format!(
+                "`oauth.client_id` belongs to {}, but the server now names {}; \
+                 change the client, or set `oauth.issuer` if it is valid there too",
+                quote(known.unwrap_or_default()),
+                quote(provider.issuer())
+            )));
+        }
+        let earlier = self.stored_bearer().filter(|_| is_familiar).map(|bearer| {
+            binding.requested_scope.or_else(|| bearer.0.scope().map(str::to_owned)).unwrap_or_default()
+        });
+        let scope = self.choose_scope(&resource, &provider, &earlier.unwrap_or_default());
+        Ok(Terms { provider, resource: resource.identifier, scope, is_familiar })
+    }
+
+    /// The configured scope, else what the server asks for and what we had; then any step-up.
+    fn choose_scope(&self, resource: &Resource, provider: &Provider, earlier: &str) -> Scope {
+        let state = self.state();
+        let step_up = state.step_up.to_string();
+        if let Some(configured) = &self.config.scope {
+            return Scope::of(Some(configured))
+                .with(if step_up.is_empty() { "" } else { earlier })
+                .with(&step_up);
+        }
+        let challenged = state.challenge.as_ref().and_then(|challenge| challenge.scope.as_deref());
+        let offered = if earlier.is_empty() { resource.scopes.as_str() } else { "" };
+        let scope = Scope::of(Some(earlier)).with(challenged.unwrap_or(offered)).with(&step_up);
+        // Alone it would replace the provider's default scope.
+        let offline = !scope.is_empty() && provider.list("scopes_supported").contains(&"offline_access");
+        scope.with(if offline && self.needs_person() { "offline_access" } else { "" })
+    }
+
+    /// Replaces the stored login. The tokens go last, since their file is the one others watch.
+    pub(super) fn save(&self, grant: &Grant, tokens: Tokens, lock: &Lock) -> Result<Bearer, Failure> {
+        if self.needs_person() {
+            files::write(lock, &self.files.client, grant.identity.document()).map_err(unavailable)?;
+            files::write(lock, &self.files.metadata, &grant.provider.0).map_err(unavailable)?;
+        }
+        let binding = Binding {
+            server_url: self.server_url(),
+            issuer: Some(grant.provider.issuer().to_owned()),
+            resource: Some(grant.resource.clone()),
+            requested_scope: grant.scope.parameter(),
+            configured_client: self.config.client_id.clone(),
+            stored_client: None,
+        };
+        self.files.write_binding(binding).map_err(unavailable)?;
+        let (bearer, saved) = self.adopt(tokens, lock);
+        saved.map(|()| bearer).map_err(unavailable)
+    }
+}
+
+fn lapsed(why: &str) -> Failure {
+    Failure::new(Kind::NeedsLogin, format!("the login has lapsed: {why}"))
+}

@@ -1,0 +1,172 @@
+//! Requests to metadata and authorization servers, and which addresses may be asked at all.
+
+use std::time::{Duration, Instant};
+
+use super::files::unavailable;
+use super::tokens::{Document, string};
+use crate::config::HttpConfig;
+use crate::net::{Client, Reply, Request, Url};
+use crate::protocol::{Failure, Kind};
+use crate::text;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_REPLY: usize = 1 << 20;
+const QUOTE_CHARS: usize = 200;
+
+pub struct Web {
+    client: Client,
+    /// The MCP server.
+    pub server: Url,
+    /// For the MCP server's origin only, which may sit behind a gate that wants them.
+    headers: Vec<(String, String)>,
+    user_agent: Option<String>,
+    /// The origins that the `oauth` settings name.
+    configured: Vec<Url>,
+}
+
+impl Web {
+    pub fn new(client: Client, server: &Url, http: &HttpConfig) -> Self {
+        let named =
+            |wanted: &'static str| move |(name, _): &&(String, String)| name.eq_ignore_ascii_case(wanted);
+        let for_the_server = ["authorization", "accept", "content-type"];
+        let headers =
+            http.headers.iter().filter(|header| !for_the_server.iter().any(|name| named(name)(header)));
+        let user_agent = http.oauth.as_ref().and_then(|oauth| oauth.user_agent.as_ref());
+        let user_agent = user_agent.or(http.headers.iter().find(named("user-agent")).map(|(_, value)| value));
+        let configured = http.oauth.iter().flat_map(|oauth| {
+            [
+                &oauth.issuer,
+                &oauth.authorization_endpoint,
+                &oauth.token_endpoint,
+                &oauth.registration_endpoint,
+                &oauth.device_authorization_endpoint,
+            ]
+        });
+        Self {
+            client,
+            server: server.clone(),
+            headers: headers.cloned().collect(),
+            user_agent: user_agent.cloned(),
+            configured: configured.flatten().filter_map(|url| Url::parse(url).ok()).collect(),
+        }
+    }
+
+    /// Checks an address that a peer named. Plain HTTP is for origins that the user chose, and
+    /// only a server on this machine may point us at another port of it.
+    pub fn address(&self, setting: &str, text: &str) -> Result<Url, Failure> {
+        let refuse = |why: &str| {
+            let message = format!("will not use \"{}\" as `{setting}`: {why}", quote(text));
+            Failure::new(Kind::Config, message)
+        };
+        let url = Url::parse(text).map_err(|error| refuse(&error.to_string()))?;
+        let is_chosen = self.configured.iter().chain([&self.server]).any(|known| known.same_origin(&url));
+        match (url.is_loopback(), url.is_https()) {
+            _ if is_chosen => Ok(url),
+            (true, _) if !self.server.is_loopback() => {
+                Err(refuse("a remote server points at this machine; if that is right, set `oauth.issuer`"))
+            }
+            (false, false) => Err(refuse("it is not HTTPS; if you trust that network, set `oauth.issuer`")),
+            _ => Ok(url),
+        }
+    }
+
+    pub fn send(&self, url: &Url, mut request: Request) -> Result<Reply, Failure> {
+        for (name, value) in self.headers.iter().filter(|_| url.same_origin(&self.server)) {
+            request = request.header(name, value);
+        }
+        if let Some(user_agent) = &self.user_agent {
+            request = request.header("user-agent", user_agent);
+        }
+        let request = request.header("accept", "application/json").deadline(Instant::now() + TIMEOUT);
+        self.client.send(&request).and_then(|response| response.into_reply(MAX_REPLY)).map_err(unavailable)
+    }
+
+    /// The JSON object that an OAuth endpoint answers with.
+    pub fn ask(&self, url: &Url, request: Request) -> Result<Document, Refusal> {
+        let reply = self.send(url, request)?;
+        let document = serde_json::from_slice::<Document>(&reply.body).ok();
+        // GitHub reports errors under status 200.
+        let code = document.as_ref().and_then(|document| string(document, "error")).map(str::to_owned);
+        let detail = match (document, &code) {
+            (Some(document), None) if reply.is_success() => return Ok(document),
+            (Some(document), Some(code)) => describe(code, string(&document, "error_description")),
+            // What was meant as a success may hold a token in a form that we do not read.
+            _ if reply.is_success() && !reply.is_html() => "with something other than JSON".into(),
+            _ => summary(&reply),
+        };
+        let is_passing = is_passing(&reply) || reply.is_html();
+        let kind = if is_passing { Kind::Unavailable } else { Kind::NeedsLogin };
+        let failure = Failure::new(kind, format!("{url} answered {detail}"));
+        Err(Refusal { code: code.filter(|_| !is_passing).unwrap_or_default(), failure })
+    }
+}
+
+/// An endpoint's "no". A failure that may pass has the kind `Unavailable`, and no code.
+pub struct Refusal {
+    /// The OAuth `error`.
+    pub code: String,
+    pub failure: Failure,
+}
+
+impl From<Failure> for Refusal {
+    fn from(failure: Failure) -> Self {
+        Self { code: String::new(), failure }
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        refusal.failure
+    }
+}
+
+/// Whether the answer says nothing about what was asked: an outage, a rate limit or a block.
+pub fn is_passing(reply: &Reply) -> bool {
+    matches!(reply.status, 408 | 429 | 500..) || is_block(reply)
+}
+
+fn is_block(reply: &Reply) -> bool {
+    reply.status == 403 && reply.is_html()
+}
+
+pub fn summary(reply: &Reply) -> String {
+    let advice = "; a firewall or bot filter blocks us, and another `oauth.user_agent` may pass";
+    reply.summary() + if is_block(reply) { advice } else { "" }
+}
+
+pub fn describe(code: &str, description: Option<&str>) -> String {
+    let advice = match code {
+        "invalid_scope" => "; set `oauth.scope`",
+        "invalid_target" => "; set `oauth.resource`",
+        _ => "",
+    };
+    let description = description.map_or(String::new(), |text| format!(" ({})", quote(text)));
+    format!("{}{description}{advice}", quote(code))
+}
+
+pub fn quote(peer_text: &str) -> String {
+    text::excerpt(peer_text, QUOTE_CHARS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::OAuthConfig;
+
+    #[test]
+    fn a_peer_cannot_send_us_to_plain_http_or_to_this_machine() {
+        let oauth = OAuthConfig { issuer: Some("http://login.lan/realm".into()), ..OAuthConfig::default() };
+        let http = HttpConfig { oauth: Some(oauth), ..HttpConfig::default() };
+        for (server, named, allowed) in [
+            ("https://mcp.example", "https://login.example/token", true),
+            ("https://mcp.example", "http://login.example/token", false),
+            ("https://mcp.example", "http://login.lan/token", true),
+            ("https://mcp.example", "https://localhost:8443/token", false),
+            ("https://mcp.example", "javascript:alert(1)", false),
+            ("http://127.0.0.1:1", "http://localhost:2/token", true),
+        ] {
+            let web = Web::new(Client::shared().clone(), &Url::parse(server).unwrap(), &http);
+            assert_eq!(web.address("token_endpoint", named).is_ok(), allowed, "{server} names {named}");
+        }
+    }
+}
