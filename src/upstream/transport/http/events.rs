@@ -1,0 +1,68 @@
+//! The events of one HTTP response.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::refusal;
+use crate::net::{Response, Url};
+use crate::protocol::Json;
+use crate::protocol::sse::{Bookmark, Decoder, Event, TooLarge};
+use crate::upstream::transport::Fault;
+
+const READ_SIZE: usize = 8 * 1024;
+/// Bounds on a server's `retry`: it may neither spin us nor put us to sleep for good.
+const MIN_RETRY: Duration = Duration::from_millis(50);
+pub const MAX_RETRY: Duration = Duration::from_secs(60);
+
+pub struct Events {
+    response: Response,
+    decoder: Decoder,
+    buffer: [u8; READ_SIZE],
+    unread: Range<usize>,
+}
+
+impl Events {
+    pub fn new(response: Response, limit: usize, bookmark: Bookmark) -> Self {
+        Self { response, decoder: Decoder::new(limit, bookmark), buffer: [0; READ_SIZE], unread: 0..0 }
+    }
+
+    /// Waits for an event. The end of the stream is [`Fault::Lost`].
+    pub fn next(&mut self) -> Result<Event, Fault> {
+        loop {
+            let mut input = &self.buffer[self.unread.clone()];
+            let event = self.decoder.next(&mut input).map_err(|TooLarge| Fault::TooLarge)?;
+            self.unread.start = self.unread.end - input.len();
+            if let Some(event) = event {
+                return Ok(event);
+            }
+            self.unread = 0..self.response.read(&mut self.buffer).map_err(refusal::from_network)?;
+            if self.unread.is_empty() {
+                return Err(Fault::Lost(format!("{} ended its event stream", self.response.url().origin())));
+            }
+        }
+    }
+
+    pub fn url(&self) -> &Url {
+        self.response.url()
+    }
+
+    pub fn into_bookmark(self) -> Bookmark {
+        self.decoder.bookmark
+    }
+
+    /// Reads the stream's last bytes, without which its connection could not be used again.
+    pub fn finish(self) {
+        self.response.discard();
+    }
+}
+
+/// The message or batch in an event. Heartbeats and events of other names hold none.
+pub fn message_in(event: &mut Event) -> Option<Json<'_>> {
+    let json = Json::from_bytes(&mut event.data).ok().filter(|_| event.name == "message")?;
+    (json.is_object() || json.is_array()).then_some(json)
+}
+
+/// How long to wait before taking a stream up again.
+pub fn pause(bookmark: &Bookmark, default: Duration) -> Duration {
+    bookmark.retry.unwrap_or(default).clamp(MIN_RETRY, MAX_RETRY)
+}

@@ -1,0 +1,253 @@
+//! One message's POST and the reading of its answer.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::connection::{Link, Route, Stage, Ticket};
+use super::events::{self, Events};
+use super::listen::NoStream;
+use super::refusal::{self, MAX_EXPLANATION, Session};
+use super::remote::{EVENT_STREAM, JSON_OR_EVENTS};
+use crate::config::HttpFlavor;
+use crate::log;
+use crate::net::{Cancel, Reply, Request, Response};
+use crate::protocol::sse::Bookmark;
+use crate::protocol::{Era, Json, JsonBuf, Message, Revision, RpcError};
+use crate::upstream::transport::{CallId, Fault, Role};
+
+/// Requests have none: whoever waits for one abandons it.
+const ONE_WAY_TIMEOUT: Duration = Duration::from_secs(30);
+const RESUME_PAUSE: Duration = Duration::from_millis(200);
+const MAX_FRUITLESS_RESUMES: u32 = 3;
+
+/// The messages that the transport treats apart.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Discover(CallId),
+    Initialize(CallId),
+    Request(CallId),
+    Initialized,
+    Cancellation,
+    OneWay,
+}
+
+impl Purpose {
+    pub fn of(role: Role, body: Json) -> Self {
+        match role {
+            Role::Request { id, method: "server/discover" } => Self::Discover(id),
+            Role::Request { id, method: "initialize" } => Self::Initialize(id),
+            Role::Request { id, .. } => Self::Request(id),
+            Role::OneWay => match body.get_str("method").as_deref() {
+                Some("notifications/initialized") => Self::Initialized,
+                Some("notifications/cancelled") => Self::Cancellation,
+                _ => Self::OneWay,
+            },
+        }
+    }
+
+    pub fn id(self) -> Option<CallId> {
+        match self {
+            Self::Discover(id) | Self::Initialize(id) | Self::Request(id) => Some(id),
+            Self::Initialized | Self::Cancellation | Self::OneWay => None,
+        }
+    }
+}
+
+pub struct Exchange {
+    pub link: Arc<Link>,
+    pub ticket: Ticket,
+    pub purpose: Purpose,
+    pub revision: Option<Revision>,
+    pub headers: Vec<(String, String)>,
+    pub body: JsonBuf,
+    pub cancel: Cancel,
+}
+
+impl Exchange {
+    pub fn run(self) {
+        if let Err(fault) = self.start().and_then(|()| self.post())
+            && !self.cancel.is_cancelled()
+        {
+            self.link.fail(self.ticket, fault);
+        }
+        self.link.finish(self.ticket);
+    }
+
+    /// With `transport: sse` the first message has to open the stream.
+    fn start(&self) -> Result<(), Fault> {
+        let endpoint = &self.link.endpoint;
+        match (endpoint.flavor, self.purpose) {
+            (HttpFlavor::Sse, Purpose::Discover(_)) => {
+                Err(Fault::Refused("`transport: sse` cannot carry a stateless protocol".into()))
+            }
+            (HttpFlavor::Sse, _) if !self.link.route().answers_on_stream => {
+                self.link.open_legacy().map_err(|error| match error {
+                    NoStream::Declined(reply) => refusal::from_status(&endpoint.url, &reply),
+                    NoStream::Failed(fault) => fault,
+                })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn post(&self) -> Result<(), Fault> {
+        let route = self.link.depart(self.ticket)?;
+        let response = self.link.endpoint.send(self.request(&route), &self.cancel)?;
+        if !(200..300).contains(&response.status()) {
+            return self
+                .refused(&route, &response.into_reply(MAX_EXPLANATION).map_err(refusal::from_network)?);
+        }
+        if route.answers_on_stream || self.purpose.id().is_none() {
+            self.link.finish(self.ticket);
+            response.discard();
+            return Ok(());
+        }
+        if !matches!(self.purpose, Purpose::Request(_)) {
+            self.learn_route(&response);
+        }
+        if response.is(EVENT_STREAM) { self.read_events(response) } else { self.read_json(&route, response) }
+    }
+
+    fn request<'a>(&'a self, route: &'a Route) -> Request<'a> {
+        let request = Request::post_json(&route.url, self.body.view().text().as_bytes());
+        let mut request = route.address(&self.link.endpoint, request).header("accept", JSON_OR_EVENTS);
+        if let Some(revision) = self.revision.filter(|&revision| Some(revision) != route.revision) {
+            request = request.header("mcp-protocol-version", revision.as_str());
+        }
+        if self.purpose.id().is_none() {
+            request = request.deadline(Instant::now() + ONE_WAY_TIMEOUT);
+        }
+        self.headers.iter().fold(request, |request, (name, value)| request.header(name, value))
+    }
+
+    /// A redirect is followed once per connection, not once per call. Some servers issue a
+    /// session to any request, but only that of `initialize` is real.
+    fn learn_route(&self, response: &Response) {
+        self.link.reroute(|route| {
+            route.url = response.url().clone();
+            if matches!(self.purpose, Purpose::Initialize(_)) {
+                route.session =
+                    response.header("mcp-session-id").filter(|id| !id.is_empty()).map(str::to_owned);
+            }
+        });
+    }
+
+    fn refused(&self, route: &Route, reply: &Reply) -> Result<(), Fault> {
+        if self.link.has_expired(Session::after_status(reply), &self.cancel) {
+            return Err(Fault::SessionExpired);
+        }
+        let error = refusal::rpc_error(reply);
+        if matches!(self.purpose, Purpose::Initialize(_))
+            && !route.answers_on_stream
+            && matches!((reply.status, &error), (404 | 405, _) | (400, None))
+        {
+            match self.link.open_legacy() {
+                Ok(()) => {
+                    log::debug!(server: &self.link.endpoint.name, "speaks HTTP+SSE");
+                    return self.post();
+                }
+                Err(NoStream::Failed(fault @ (Fault::NeedsLogin(_) | Fault::Unreachable(_)))) => {
+                    return Err(fault);
+                }
+                Err(_) => {}
+            }
+        }
+        match (refusal::from_status(&route.url, reply), error, self.purpose) {
+            // Some servers of the older era fail on a method that they do not know.
+            (Fault::Lost(detail), _, Purpose::Discover(_)) if reply.status <= 501 => {
+                Err(Fault::Refused(detail))
+            }
+            (Fault::Refused(_) | Fault::Lost(_), Some((json, _)), _)
+                if matches!(reply.status, 400 | 402..=500) =>
+            {
+                self.deliver(json.view());
+                Ok(())
+            }
+            (fault, ..) => Err(fault),
+        }
+    }
+
+    fn read_json(&self, route: &Route, response: Response) -> Result<(), Fault> {
+        let limit = self.link.endpoint.max_message_bytes;
+        let mut reply = response.into_reply(limit).map_err(refusal::from_network)?;
+        if let Ok(json) = Json::from_bytes(&mut reply.body)
+            && self.hand_over(json)?
+        {
+            return Ok(());
+        }
+        Err(match (refusal::from_status(&route.url, &reply), self.purpose) {
+            (Fault::Lost(detail), Purpose::Discover(_) | Purpose::Initialize(_)) => Fault::Refused(detail),
+            (fault, _) => fault,
+        })
+    }
+
+    /// Reads up to the answer, across as many streams as the server cuts it into.
+    fn read_events(&self, response: Response) -> Result<(), Fault> {
+        self.link.advance(self.ticket, Stage::Accepted);
+        let mut events = Events::new(response, self.link.endpoint.max_message_bytes, Bookmark::default());
+        let (mut seen, mut fruitless) = (None, 0);
+        loop {
+            let end = match events.next().as_mut().map(events::message_in) {
+                Ok(Some(message)) if self.hand_over(message)? => {
+                    events.finish();
+                    return Ok(());
+                }
+                Ok(_) => continue,
+                Err(fault) => fault.clone(),
+            };
+            let bookmark = events.into_bookmark();
+            let is_modern = self.revision.is_some_and(|revision| revision.era() == Era::Modern);
+            if is_modern || bookmark.last_id.is_none() || matches!(end, Fault::TooLarge) {
+                return Err(end);
+            }
+            // A server that sets `retry` wants to be polled, for as long as the caller waits.
+            fruitless = if bookmark.last_id != seen || bookmark.retry.is_some() { 0 } else { fruitless + 1 };
+            events = self.resume(&bookmark, fruitless).ok_or(end)?;
+            seen = bookmark.last_id;
+        }
+    }
+
+    fn resume(&self, bookmark: &Bookmark, fruitless: u32) -> Option<Events> {
+        for attempt in fruitless..MAX_FRUITLESS_RESUMES {
+            self.cancel.sleep(events::pause(bookmark, RESUME_PAUSE * (1 << attempt))).then_some(())?;
+            match self.link.open_stream(bookmark, &self.cancel) {
+                Ok(events) => return Some(events),
+                Err(NoStream::Declined(_)) => break,
+                Err(NoStream::Failed(_)) => {}
+            }
+        }
+        None
+    }
+
+    /// Passes a message or batch on, and says whether it held the answer.
+    fn hand_over(&self, json: Json) -> Result<bool, Fault> {
+        let single = Some(json).filter(|json| json.is_object());
+        match json.items().chain(single).find_map(|message| self.outcome_in(message)) {
+            Some(Err(error)) if self.link.has_expired(Session::after_error(&error), &self.cancel) => {
+                Err(Fault::SessionExpired)
+            }
+            Some(_) => {
+                self.deliver(json);
+                Ok(true)
+            }
+            None => {
+                self.link.inbox.received(json, self.purpose.id());
+                Ok(false)
+            }
+        }
+    }
+
+    /// An error counts whatever its id: servers that could not read the request make one up.
+    fn outcome_in(&self, message: Json) -> Option<Result<(), RpcError>> {
+        let Ok(Message::Response { id, outcome }) = Message::read(message) else { return None };
+        let is_ours = id.text().trim_matches('"').parse().ok() == self.purpose.id();
+        (is_ours || outcome.is_err()).then(|| outcome.map(drop))
+    }
+
+    fn deliver(&self, answer: Json) {
+        self.link.finish(self.ticket);
+        if let Some(id) = self.purpose.id() {
+            self.link.inbox.received(answer, Some(id));
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! The streams that a GET opens: for a server's own messages, and for all of HTTP+SSE.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::connection::Link;
+use super::events::{self, Events, MAX_RETRY};
+use super::refusal::{self, MAX_EXPLANATION, Session};
+use super::remote::{EVENT_STREAM, JSON_OR_EVENTS};
+use crate::log;
+use crate::net::{Cancel, Reply, Request};
+use crate::protocol::sse::Bookmark;
+use crate::protocol::{JsonBuf, Message};
+use crate::upstream::transport::Fault;
+
+const FIRST_BACKOFF: Duration = Duration::from_secs(1);
+/// A stream that lasted this long ended for an ordinary reason, such as a proxy's idle limit.
+const HEALTHY_STREAM: Duration = Duration::from_secs(10);
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub enum NoStream {
+    /// The server offers none, at least not from this bookmark.
+    Declined(Reply),
+    /// Another attempt may succeed.
+    Failed(Fault),
+}
+
+impl Link {
+    pub fn open_stream(&self, bookmark: &Bookmark, cancel: &Cancel) -> Result<Events, NoStream> {
+        let route = self.route();
+        let mut request =
+            route.address(&self.endpoint, Request::get(&route.url)).header("accept", EVENT_STREAM);
+        if let Some(id) = &bookmark.last_id {
+            request = request.header("last-event-id", id);
+        }
+        let response = self.endpoint.send(request, cancel).map_err(NoStream::Failed)?;
+        if response.status() == 200 && response.is(EVENT_STREAM) {
+            return Ok(Events::new(response, self.endpoint.max_message_bytes, bookmark.clone()));
+        }
+        let reply = response.into_reply(MAX_EXPLANATION);
+        let reply = reply.map_err(|error| NoStream::Failed(refusal::from_network(error)))?;
+        Err(match reply.status {
+            // 409: the server has not yet noticed that our last stream is gone.
+            408 | 409 | 429 | 500 | 502.. => NoStream::Failed(refusal::from_status(&route.url, &reply)),
+            _ => NoStream::Declined(reply),
+        })
+    }
+
+    /// Keeps the optional stream of Streamable HTTP open until the connection closes.
+    pub fn listen(&self) {
+        let name = &self.endpoint.name;
+        let (mut bookmark, mut backoff, mut was_offered) = (Bookmark::default(), Duration::ZERO, false);
+        loop {
+            let (started, seen) = (Instant::now(), bookmark.last_id.clone());
+            match self.open_stream(&bookmark, &self.listening) {
+                Ok(mut events) => {
+                    was_offered = true;
+                    let end = self.relay(&mut events);
+                    bookmark = events.into_bookmark();
+                    if matches!(end, Fault::TooLarge) {
+                        log::warn!(server: name, "dropped a notification larger than `max_message_bytes`");
+                        bookmark.last_id = None;
+                    }
+                }
+                Err(NoStream::Declined(_))
+                    if was_offered && self.has_expired(Session::Doubtful, &self.listening) =>
+                {
+                    return self.end(Fault::SessionExpired);
+                }
+                Err(NoStream::Declined(_)) if seen.is_some() => bookmark.last_id = None,
+                Err(NoStream::Declined(reply)) => {
+                    return log::debug!(server: name, "offers no event stream (HTTP {})", reply.status);
+                }
+                Err(NoStream::Failed(fault)) => {
+                    log::debug!(server: name, "no event stream for now: {fault:?}")
+                }
+            }
+            let got_further = bookmark.last_id.is_some() && bookmark.last_id != seen;
+            backoff = match got_further || started.elapsed() >= HEALTHY_STREAM {
+                true => Duration::ZERO,
+                false => (backoff * 2).clamp(FIRST_BACKOFF, MAX_RETRY),
+            };
+            if !self.listening.sleep(events::pause(&bookmark, FIRST_BACKOFF).max(backoff)) {
+                return;
+            }
+        }
+    }
+
+    /// Starts HTTP+SSE: opens the stream, learns from it where to POST, and leaves a thread on it.
+    pub fn open_legacy(self: &Arc<Self>) -> Result<(), NoStream> {
+        let url = &self.endpoint.url;
+        let unusable = |why: &str| NoStream::Failed(Fault::Unreachable(format!("{}: {why}", url.origin())));
+        let mut events = self.open_stream(&Bookmark::default(), &self.listening)?;
+        let announced = loop {
+            match events.next() {
+                Ok(event) if event.name == "endpoint" => {
+                    break String::from_utf8_lossy(&event.data).into_owned();
+                }
+                Ok(_) => {}
+                Err(Fault::TooLarge) => return Err(NoStream::Failed(Fault::TooLarge)),
+                Err(_) => {
+                    return Err(unusable("the event stream named no endpoint; check `url` and `transport`"));
+                }
+            }
+        };
+        let target = events.url().join(&announced);
+        let target =
+            target.map_err(|error| unusable(&format!("the server's endpoint is no URL: {error}")))?;
+        if !target.same_origin(url) {
+            let origin = target.origin();
+            return Err(unusable(&format!(
+                "the server wants its messages at {origin}; if you trust that address, use it in `url`"
+            )));
+        }
+        self.reroute(|route| (route.url, route.answers_on_stream) = (target, true));
+        let link = self.clone();
+        let started = self.crew.run(move || link.end(link.relay(&mut events)));
+        started.map_err(|error| unusable(&format!("cannot start a thread: {error}")))
+    }
+
+    /// Hands over a stream's messages, and says why it ended.
+    fn relay(&self, events: &mut Events) -> Fault {
+        loop {
+            match events.next().as_mut().map(events::message_in) {
+                Ok(Some(message)) => self.inbox.received(message, None),
+                Ok(None) => {}
+                Err(fault) => return fault.clone(),
+            }
+        }
+    }
+
+    /// Settles a doubt with a ping, which has nothing but the session to be refused for.
+    pub fn has_expired(&self, sign: Session, cancel: &Cancel) -> bool {
+        if sign == Session::Alive {
+            return false;
+        }
+        let route = self.route();
+        match (&route.session, sign) {
+            (None, sign) => route.answers_on_stream && sign == Session::Gone,
+            (Some(_), Session::Gone) => true,
+            (Some(_), _) => self.ping(cancel).is_some_and(|sign| sign != Session::Alive),
+        }
+    }
+
+    fn ping(&self, cancel: &Cancel) -> Option<Session> {
+        let route = self.route();
+        let ping =
+            Request::post_json(&route.url, br#"{"jsonrpc":"2.0","id":"session-check","method":"ping"}"#);
+        let ping = route.address(&self.endpoint, ping).header("accept", JSON_OR_EVENTS);
+        let response = self.endpoint.send(ping.deadline(Instant::now() + PING_TIMEOUT), cancel).ok()?;
+        let answer = if response.is(EVENT_STREAM) {
+            Events::new(response, MAX_EXPLANATION, Bookmark::default()).next().ok()?.data
+        } else {
+            match response.into_reply(MAX_EXPLANATION).ok()? {
+                reply if reply.is_success() => reply.body,
+                reply => return Some(Session::after_status(&reply)),
+            }
+        };
+        match Message::read(JsonBuf::from_text(answer).ok()?.view()).ok()? {
+            Message::Response { outcome: Err(error), .. } => Some(Session::after_error(&error)),
+            _ => Some(Session::Alive),
+        }
+    }
+}
