@@ -1,3 +1,14 @@
-//! Stdio servers: protocol, lifecycle, processes, registry, breaker and reload.
+//! Stdio servers, from the config file to the result of a call.
 
+mod breaker;
+mod calls;
+mod config;
+mod daemon;
 mod fixture;
+mod framing;
+mod handshake;
+mod lifecycle;
+mod processes;
+mod registry;
+mod reload;
+mod timeouts;

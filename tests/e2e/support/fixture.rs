@@ -44,6 +44,13 @@ pub fn steps(steps: impl IntoIterator<Item = Step>) -> Value {
     json!({"steps": Vec::from_iter(steps)})
 }
 
+/// A text that must be JSON, such as most of the fixture's answers.
+#[track_caller]
+pub fn parsed(text: impl AsRef<str>) -> Value {
+    serde_json::from_str(text.as_ref())
+        .unwrap_or_else(|error| panic!("not JSON ({error}): {}", text.as_ref()))
+}
+
 impl Script {
     /// A 2025-11-25 server with two tools: `echo {text}` and `run {steps}`.
     pub fn new() -> Self {
@@ -119,6 +126,22 @@ impl Step {
 
     pub fn gate(name: &str) -> Self {
         Self::Gate(name.to_owned())
+    }
+
+    pub fn stderr(line: &str) -> Self {
+        Self::Stderr(line.to_owned())
+    }
+
+    pub fn stdout(line: impl ToString) -> Self {
+        Self::Stdout(line.to_string())
+    }
+
+    pub fn log(level: &str, text: &str) -> Self {
+        Self::Log { level: level.to_owned(), data: json!(text) }
+    }
+
+    pub fn list_changed(list: &str) -> Self {
+        Self::ListChanged(list.to_owned())
     }
 
     pub fn ask(method: &str, params: Value) -> Self {
@@ -206,6 +229,18 @@ impl Fixture {
     #[track_caller]
     pub fn wait_received(&self, method: &str) -> Value {
         wait_for(&format!("{} receives {method}", self.name), || self.received(method).into_iter().next())
+    }
+
+    /// Waits until the `index`th call that was received is cancelled.
+    #[track_caller]
+    pub fn wait_cancelled(&self, index: usize) {
+        wait_until(&format!("call {index} to {} is cancelled", self.name), || {
+            let cancels = self.received("notifications/cancelled");
+            let calls = self.received("tools/call");
+            calls
+                .get(index)
+                .is_some_and(|call| cancels.iter().any(|it| it["params"]["requestId"] == call["id"]))
+        });
     }
 
     /// The process of each start, oldest first.

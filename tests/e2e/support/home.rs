@@ -185,6 +185,12 @@ impl Home {
         super::text_of(&self.call(tool, arguments).ok().json())
     }
 
+    /// Fails unless the `echo` tool of this fixture server answers.
+    #[track_caller]
+    pub fn assert_answers(&self, server: &str) {
+        assert_eq!(self.call_text(&format!("{server}.echo"), json!({"text": "alive"})), "alive");
+    }
+
     /// The registered names, once every server has had its first attempt.
     #[track_caller]
     pub fn tool_names(&self) -> Vec<String> {
@@ -215,6 +221,15 @@ impl Home {
 
 /// The daemon and its doors.
 impl Home {
+    /// A running daemon with the HTTP endpoint on and one ready server, `a`, whose entry has these keys.
+    #[track_caller]
+    pub fn serving(script: Script, keys: Value) -> (Self, Fixture) {
+        let home = Self::new();
+        let fixture = home.add_with("a", script, keys);
+        home.with_http().start().wait_state("a", "ready");
+        (home, fixture)
+    }
+
     /// Starts `hermesd`, and waits for its sockets but not for its servers.
     #[track_caller]
     pub fn start(&self) -> &Self {

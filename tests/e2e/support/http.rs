@@ -4,6 +4,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::time::Instant;
 
 use serde_json::Value;
 
@@ -160,6 +161,14 @@ impl Response {
         let mut body = Vec::new();
         let _ = self.body.read_to_end(&mut body);
         String::from_utf8_lossy(&body).into_owned()
+    }
+
+    /// Reads on, and says whether the body ended before the deadline.
+    pub fn ends(mut self) -> bool {
+        let started = Instant::now();
+        let mut line = String::new();
+        while started.elapsed() < DEADLINE && self.body.read_line(&mut line).is_ok_and(|length| length > 0) {}
+        started.elapsed() < DEADLINE
     }
 
     /// The body as JSON; of an event stream, its last message.

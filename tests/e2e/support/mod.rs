@@ -13,7 +13,7 @@ mod script;
 mod wait;
 
 pub use client::{Client, Connect, Door, Era, text_of};
-pub use fixture::{Fixture, REVISIONS, fixture_program, steps};
+pub use fixture::{Fixture, REVISIONS, fixture_program, parsed, steps};
 pub use home::{HERMESCTL, HERMESD, Home};
 pub use mock::{Mock, Received, Reply, free_port};
 pub use process::{Output, Running, is_alive, memory_kb, run, signal};

@@ -36,6 +36,11 @@ pub enum Era {
 impl Era {
     pub const ALL: [Self; 2] = [Self::Legacy, Self::Stateless];
 
+    /// Each era with each era.
+    pub fn pairings() -> impl Iterator<Item = (Self, Self)> {
+        Self::ALL.into_iter().flat_map(|first| Self::ALL.map(|second| (first, second)))
+    }
+
     /// The era's latest revision.
     pub fn revision(self) -> &'static str {
         match self {
