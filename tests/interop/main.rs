@@ -1,6 +1,8 @@
 //! The real binaries against real peers.
 
 mod bridge;
+mod clients;
+mod conformance;
 mod gateway;
 mod model;
 mod peers;

@@ -1,0 +1,62 @@
+//! The official clients, each driven by a script that carries out the same kind of plan.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::peers::{self, PYTHON_SDK, TYPESCRIPT_SDK};
+use crate::support::*;
+
+/// Interpreters start slowly on a busy machine.
+pub const PATIENCE: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Copy, Debug)]
+pub enum Sdk {
+    Python,
+    TypeScript,
+}
+
+/// A tool, its arguments, and a text that its result must hold.
+pub type Call = (String, Value, &'static str);
+
+/// Has a client list the tools and make the calls through each door. It answers any form with "Grace".
+pub fn assert_calls(home: &Home, sdk: Sdk, era: Era, doors: &[Door], calls: &[Call]) {
+    let target = |door: &Door| match door {
+        Door::Http => json!(home.url("/mcp")),
+        _ => json!([HERMESCTL, "serve"]),
+    };
+    let plan = json!({
+        "stateless": era == Era::Stateless,
+        "targets": doors.iter().map(target).collect::<Value>(),
+        "calls": calls.iter().map(|(tool, arguments, _)| json!([tool, arguments])).collect::<Value>(),
+        "form": {"name": "Grace", "response": "Grace"},
+    });
+    let mut command;
+    match sdk {
+        Sdk::Python => {
+            command = home.command_line(&PYTHON_SDK.command_line("python", &[&peers::script("client.py")]))
+        }
+        Sdk::TypeScript => {
+            command = home.command_line(&peers::node());
+            command
+                .arg(peers::script("client.cjs"))
+                .env("NODE_PATH", TYPESCRIPT_SDK.folder().join("node_modules"));
+        }
+    }
+    let visits = Running::spawn(command.arg(plan.to_string())).finish_within(PATIENCE).ok().json();
+    for (number, door) in doors.iter().enumerate() {
+        println!("the {sdk:?} client, {era:?}, through {door:?}");
+        let visit = &visits[number];
+        assert_eq!(visit["revision"], era.revision());
+        for (number, (tool, _, expected)) in calls.iter().enumerate() {
+            assert!(
+                visit["tools"].as_array().unwrap().contains(&json!(tool)),
+                "{tool} is not in {}",
+                visit["tools"]
+            );
+            let result = &visit["results"][number];
+            assert_ne!(result["isError"], true, "{tool}: {result}");
+            assert_mentions(text_of(result), &[expected]);
+        }
+    }
+}
