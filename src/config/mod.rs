@@ -23,7 +23,7 @@ pub use read::{check_server_name, inspect, inspect_source, load};
 pub use server::*;
 pub use settings::*;
 pub use source::{MAX_FILE_BYTES, Source};
-pub use variables::{Variables, escape_variables};
+pub use variables::{Unset, Variables, escape_variables};
 
 /// Everything that one reading of the config file and `.env` gave.
 #[derive(Clone, Debug, Default, PartialEq)]

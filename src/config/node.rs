@@ -81,6 +81,16 @@ impl Node {
         Self::from_members(pairs.into_iter().map(|(key, value)| Member::new(key.into(), value)))
     }
 
+    /// A number or a boolean: text that is written without quotes.
+    pub fn bare(value: impl ToString) -> Self {
+        Value::Text(value.to_string().into()).into()
+    }
+
+    /// Null, or a list or mapping with nothing in it.
+    pub fn is_empty(&self) -> bool {
+        self.text().is_none() && self.items().is_empty() && self.members().is_empty()
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(self.value, Value::Null)
     }

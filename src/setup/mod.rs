@@ -1,1 +1,40 @@
-//! Changing the config file: edits, imports and the catalog.
+//! Getting servers into the config file: edits in place, other clients' configs, the catalog.
+
+pub mod catalog;
+mod document;
+mod emit;
+mod env_file;
+mod file;
+pub mod import;
+mod splice;
+
+use std::fmt::Display;
+
+pub use document::Document;
+pub use emit::block as to_yaml;
+pub use env_file::save_variables;
+pub use file::edit_config;
+
+use crate::config::node::Node;
+use crate::protocol::{Failure, Kind};
+
+fn config_error(problem: impl Display) -> Failure {
+    Failure::new(Kind::Config, problem.to_string())
+}
+
+/// A mapping under construction. Keys keep the order in which they were first set.
+#[derive(Clone, Default)]
+pub struct Keys(Vec<(String, Node)>);
+
+impl Keys {
+    /// Leaves out a value that is missing, or an empty list or mapping.
+    pub fn set(&mut self, key: &str, value: impl Into<Option<Node>>) {
+        if let Some(value) = value.into().filter(|value| !value.is_empty()) {
+            self.0.push((key.to_owned(), value));
+        }
+    }
+
+    pub fn build(self) -> Node {
+        Node::map(self.0.iter().map(|(key, value)| (key.as_str(), value.clone())))
+    }
+}

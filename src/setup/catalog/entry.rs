@@ -1,0 +1,112 @@
+//! From a manifest and the user's answers to a config entry.
+
+use std::path::{Path, PathBuf};
+
+use super::manifest::{Launch, Manifest, Need};
+use crate::config::escape_variables;
+use crate::config::node::Node;
+use crate::setup::{Keys, emit};
+
+/// A manifest about to be installed in one home.
+pub struct Installation<'a> {
+    pub manifest: &'a Manifest,
+    home: &'a Path,
+    answers: Vec<(&'a Need, String)>,
+}
+
+impl<'a> Installation<'a> {
+    pub fn new(manifest: &'a Manifest, home: &'a Path) -> Self {
+        Self { manifest, home, answers: Vec::new() }
+    }
+
+    /// Where its checkout goes, as with Hermes Agent.
+    pub fn folder(&self) -> PathBuf {
+        self.home.join("mcp-installs").join(&self.manifest.name)
+    }
+
+    pub fn answer(&mut self, need: &'a Need, value: String) {
+        self.answers.push((need, value));
+    }
+
+    /// The answers that belong in `.env`. The others are written into the entry.
+    pub fn secrets(&self) -> Vec<(String, String)> {
+        let secret = self.answers.iter().filter(|(need, _)| need.secret);
+        secret.map(|(need, value)| (need.name.clone(), value.clone())).collect()
+    }
+
+    pub fn entry(&self) -> Node {
+        let manifest = self.manifest;
+        let mut entry = Keys::default();
+        match &manifest.launch {
+            Launch::Bundled => entry.set("bundled", Node::from(manifest.name.as_str())),
+            Launch::Command { command, args, env } => {
+                entry.set("command", command.clone());
+                entry.set("args", args.clone());
+                let unused = self.unused_answers([Some(command), args.as_ref(), env.as_ref()]);
+                let wired = Node::map(
+                    unused.map(|need| (need.name.as_str(), placeholder(&need.name).as_str().into())),
+                );
+                entry.set("env", wired.with_defaults(&env.clone().unwrap_or_default()));
+            }
+            Launch::Url(url) => {
+                entry.set("url", url.clone());
+                let token = self.unused_answers([Some(url)]).find(|need| need.secret && !manifest.uses_oauth);
+                let bearer = token.map(|need| format!("Bearer {}", placeholder(&need.name)));
+                entry.set(
+                    "headers",
+                    bearer.map(|value| Node::map([("Authorization", value.as_str().into())])),
+                );
+                if manifest.uses_oauth {
+                    entry.set("auth", Node::from("oauth"));
+                    entry.set("oauth", manifest.scopes.clone().map(|scopes| Node::map([("scope", scopes)])));
+                }
+            }
+        }
+        entry.set("tools", self.tools());
+        let mut rest = Keys::default();
+        rest.set("timeout", manifest.timeout.clone());
+        self.fill(&entry.build()).with_defaults(&rest.build())
+    }
+
+    /// The answers that no part of the launch mentions.
+    fn unused_answers<const N: usize>(&self, parts: [Option<&Node>; N]) -> impl Iterator<Item = &'a Need> {
+        let text: String = parts.iter().flatten().map(|part| emit::inline(part, true)).collect();
+        self.answers
+            .iter()
+            .map(|(need, _)| *need)
+            .filter(move |need| !text.contains(&placeholder(&need.name)))
+    }
+
+    fn tools(&self) -> Node {
+        let listed = |key| self.manifest.tools.as_ref()?.get(key).cloned();
+        let mut tools = Keys::default();
+        match listed("default_enabled") {
+            Some(none) if none.is_empty() => tools.set("exclude", Node::from("*")),
+            Some(some) => tools.set("include", some),
+            None => tools.set("exclude", listed("default_excluded")),
+        }
+        tools.build()
+    }
+
+    /// Puts in what is known now and is no secret.
+    fn fill(&self, node: &Node) -> Node {
+        if node.is_map() {
+            return Node::map(node.members().iter().map(|member| (member.name(), self.fill(&member.value))));
+        }
+        let Some(text) = node.text() else {
+            return node.items().iter().map(|item| self.fill(item)).collect();
+        };
+        let folders = [("INSTALL_DIR", self.folder()), ("HERMES_HOME", self.home.to_owned())];
+        let folders = folders.into_iter().map(|(name, folder)| (name, folder.display().to_string()));
+        let open = self.answers.iter().filter(|(need, _)| !need.secret);
+        let values = folders.chain(open.map(|(need, value)| (need.name.as_str(), value.clone())));
+        let put = |text: String, (name, value): (&str, String)| {
+            text.replace(&placeholder(name), &escape_variables(&value))
+        };
+        values.fold(text.to_owned(), put).as_str().into()
+    }
+}
+
+fn placeholder(name: &str) -> String {
+    format!("${{{name}}}")
+}

@@ -1,0 +1,135 @@
+//! A catalog entry's manifest, version 1.
+
+use super::checkout::Checkout;
+use crate::config::node::Node;
+use crate::config::{Diagnostic, Fault, Source, scalar};
+
+pub struct Manifest {
+    pub name: String,
+    pub description: String,
+    /// Where its code is published.
+    pub source: Option<String>,
+    /// What to tell the user afterwards.
+    pub post_install: Option<String>,
+    pub needs: Vec<Need>,
+    pub checkout: Option<Checkout>,
+    pub(super) launch: Launch,
+    pub(super) uses_oauth: bool,
+    pub(super) scopes: Option<Node>,
+    pub(super) tools: Option<Node>,
+    /// Our addition: the entry's `timeout`.
+    pub(super) timeout: Option<Node>,
+}
+
+pub(super) enum Launch {
+    Command { command: Node, args: Option<Node>, env: Option<Node> },
+    Url(Node),
+    Bundled,
+}
+
+/// A value that the user is asked for.
+pub struct Need {
+    pub name: String,
+    pub prompt: String,
+    pub required: bool,
+    pub secret: bool,
+    pub default: Option<String>,
+    /// Our addition: the answer is a path, to be made absolute.
+    pub is_path: bool,
+}
+
+impl Manifest {
+    pub(super) fn parse(source: &Source) -> Result<Self, Diagnostic> {
+        Self::read(&source.parse_yaml()?).map_err(|fault| source.blame(fault))
+    }
+
+    fn read(root: &Node) -> Result<Self, Fault> {
+        if text(root, "manifest_version").as_deref() != Some("1") {
+            return Err(Fault::new(
+                root.position,
+                "`manifest_version` must be 1; this may need a newer hermesd",
+            ));
+        }
+        let auth = root.get("auth").cloned().unwrap_or_default();
+        Ok(Self {
+            name: name(root, &['_', '-'])?,
+            description: required(root, "description")?,
+            source: text(root, "source"),
+            post_install: text(root, "post_install"),
+            needs: auth
+                .get("env")
+                .map(Node::items)
+                .unwrap_or_default()
+                .iter()
+                .map(need)
+                .collect::<Result<_, _>>()?,
+            checkout: root.get("install").map(checkout).transpose()?,
+            launch: launch(
+                root.get("transport").ok_or_else(|| Fault::new(root.position, "`transport` is missing"))?,
+            )?,
+            uses_oauth: text(&auth, "type").as_deref() == Some("oauth"),
+            scopes: auth.get("scopes").cloned(),
+            tools: root.get("tools").cloned(),
+            timeout: root.get("timeout").cloned(),
+        })
+    }
+}
+
+fn text(node: &Node, key: &str) -> Option<String> {
+    Some(node.get(key)?.text()?.trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+fn required(node: &Node, key: &str) -> Result<String, Fault> {
+    text(node, key).ok_or_else(|| Fault::new(node.position, format!("`{key}` is missing")))
+}
+
+/// It becomes a folder's or a variable's name, so it must be a plain one.
+fn name(node: &Node, punctuation: &[char]) -> Result<String, Fault> {
+    let name = required(node, "name")?;
+    if name.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(&c)) {
+        return Ok(name);
+    }
+    Err(Fault::new(
+        node.position,
+        format!("`name` may hold only letters, digits and {}", String::from_iter(punctuation)),
+    ))
+}
+
+fn launch(transport: &Node) -> Result<Launch, Fault> {
+    match required(transport, "type")?.as_str() {
+        "stdio" => Ok(Launch::Command {
+            command: required(transport, "command")?.as_str().into(),
+            args: transport.get("args").cloned(),
+            env: transport.get("env").cloned(),
+        }),
+        "http" => Ok(Launch::Url(required(transport, "url")?.as_str().into())),
+        "bundled" => Ok(Launch::Bundled),
+        _ => Err(Fault::new(transport.position, "the transport's `type` must be stdio or http")),
+    }
+}
+
+fn need(node: &Node) -> Result<Need, Fault> {
+    let flag = |key| scalar::boolean(&text(node, key)?);
+    let name = name(node, &['_'])?;
+    Ok(Need {
+        prompt: text(node, "prompt").unwrap_or_else(|| name.clone()),
+        required: flag("required").unwrap_or(true),
+        secret: flag("secret").unwrap_or(true),
+        default: text(node, "default"),
+        is_path: flag("path").unwrap_or(false),
+        name,
+    })
+}
+
+fn checkout(install: &Node) -> Result<Checkout, Fault> {
+    let (url, revision) = (required(install, "url")?, required(install, "ref")?);
+    if text(install, "type").as_deref() != Some("git") || revision.starts_with('-') {
+        return Err(Fault::new(install.position, "`install` must have `type: git`, and a revision in `ref`"));
+    }
+    let commands = install.get("bootstrap").map(Node::items).unwrap_or_default();
+    Ok(Checkout {
+        url,
+        revision,
+        bootstrap: commands.iter().filter_map(Node::text).map(str::to_owned).collect(),
+    })
+}

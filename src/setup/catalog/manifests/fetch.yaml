@@ -1,0 +1,10 @@
+manifest_version: 1
+name: fetch
+description: Fetch a web page as Markdown
+source: https://github.com/modelcontextprotocol/servers/tree/main/src/fetch
+transport:
+  type: stdio
+  command: uvx
+  args: ["mcp-server-fetch@2026.10.24"]
+post_install: |
+  It can fetch any address that this machine reaches, internal ones included.

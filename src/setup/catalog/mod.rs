@@ -1,0 +1,54 @@
+//! The optional servers: manifests in Hermes Agent's format, built in or from `HERMES_OPTIONAL_MCPS`.
+
+mod checkout;
+mod entry;
+mod manifest;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::{env, fs};
+
+pub use entry::Installation;
+pub use manifest::{Manifest, Need};
+
+use crate::config::Source;
+
+const BUILT_IN: [&str; 7] = [
+    include_str!("manifests/bridge.yaml"),
+    include_str!("manifests/fetch.yaml"),
+    include_str!("manifests/filesystem.yaml"),
+    include_str!("manifests/git.yaml"),
+    include_str!("manifests/host.yaml"),
+    include_str!("manifests/memory.yaml"),
+    include_str!("manifests/time.yaml"),
+];
+
+/// Every manifest by name, and a warning for each that cannot be used. The user's replace ours.
+pub fn load() -> (BTreeMap<String, Manifest>, Vec<String>) {
+    let mut sources: Vec<_> =
+        BUILT_IN.iter().map(|text| Ok(Source::new(Path::new("built-in"), *text))).collect();
+    let mut warnings = Vec::new();
+    if let Some(folder) = env::var_os("HERMES_OPTIONAL_MCPS").filter(|folder| !folder.is_empty()) {
+        match fs::read_dir(&folder) {
+            Ok(listing) => {
+                let mut files: Vec<_> =
+                    listing.flatten().map(|item| item.path().join("manifest.yaml")).collect();
+                files.sort();
+                sources.extend(
+                    files.iter().filter(|file| file.is_file()).map(|file| Source::read_or_empty(file)),
+                );
+            }
+            Err(error) => {
+                warnings.push(format!("cannot list HERMES_OPTIONAL_MCPS ({}): {error}", folder.display()))
+            }
+        }
+    }
+    let mut manifests = BTreeMap::new();
+    for source in sources {
+        match source.and_then(|source| Manifest::parse(&source)) {
+            Ok(manifest) => drop(manifests.insert(manifest.name.clone(), manifest)),
+            Err(problem) => warnings.push(problem.to_string()),
+        }
+    }
+    (manifests, warnings)
+}

@@ -1,0 +1,62 @@
+//! A [`Node`] as YAML that PyYAML reads as we do.
+
+use std::fmt::Write;
+
+use crate::config::node::{Node, Style, Value};
+use crate::config::scalar;
+
+/// The lines of `key: value`, with mappings indented by `step` and lists on one line.
+pub fn block(key: &str, value: &Node, step: usize) -> Vec<String> {
+    let key = scalar(&key.into(), false);
+    if value.members().is_empty() {
+        return vec![format!("{key}: {}", inline(value, false))];
+    }
+    let inner = value.members().iter().flat_map(|member| block(member.name(), &member.value, step));
+    [format!("{key}:")].into_iter().chain(inner.map(|line| format!("{:step$}{line}", ""))).collect()
+}
+
+/// `key: value` for use between braces. It is JSON too, in case the file is meant to be.
+pub fn flow(key: &str, value: &Node) -> String {
+    format!("{}: {}", quoted(key), inline(value, true))
+}
+
+pub fn inline(node: &Node, as_json: bool) -> String {
+    match &node.value {
+        Value::Null => "null".to_owned(),
+        Value::Text(_) => scalar(node, as_json),
+        Value::List(items) => {
+            format!("[{}]", items.iter().map(|item| inline(item, true)).collect::<Vec<_>>().join(", "))
+        }
+        Value::Map(members) => {
+            format!("{{{}}}", members.iter().map(|m| flow(m.name(), &m.value)).collect::<Vec<_>>().join(", "))
+        }
+    }
+}
+
+fn scalar(node: &Node, as_json: bool) -> String {
+    let text = node.text().unwrap_or_default();
+    let is_simple =
+        text.chars().all(|c| c.is_alphanumeric() || "_-./@+:".contains(c)) && !text.ends_with(':');
+    let is_typed = scalar::boolean(text).is_some() || scalar::number(text).is_some();
+    let is_word =
+        text.starts_with(|c: char| c.is_alphabetic() || c == '/') && !text.eq_ignore_ascii_case("null");
+    let bare = if is_typed { node.style == Style::Plain && !text.contains(':') } else { is_word && !as_json };
+    if is_simple && bare { text.to_owned() } else { quoted(text) }
+}
+
+fn quoted(text: &str) -> String {
+    let mut out = String::from('"');
+    for c in text.chars() {
+        match c {
+            '"' | '\\' => out.extend(['\\', c]),
+            '\n' => out.push_str("\\n"),
+            _ if c.is_control()
+                || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}') =>
+            {
+                let _ = write!(out, "\\u{:04x}", u32::from(c));
+            }
+            _ => out.push(c),
+        }
+    }
+    out + "\""
+}

@@ -1,0 +1,106 @@
+//! Rewriting a file that a person owns: atomically, under a lock, keeping its mode, owner and links.
+
+use std::fs::{self, File, Metadata, OpenOptions, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{process, thread};
+
+use super::{Document, config_error};
+use crate::config::{MAX_FILE_BYTES, Source};
+use crate::protocol::Failure;
+use crate::store;
+use crate::sys::user;
+
+const LOCK_PATIENCE: Duration = Duration::from_secs(30);
+const LOCK_RETRY: Duration = Duration::from_millis(10);
+/// As many as the kernel follows.
+const MAX_LINKS: usize = 40;
+
+/// Lets `change` edit the config file, and saves the result unless it fails.
+pub fn edit_config<T>(
+    path: &Path,
+    change: impl FnOnce(&mut Document) -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    rewrite(path, |source| {
+        let mut document = Document::parse(source.clone())?;
+        let outcome = change(&mut document)?;
+        Ok((document.source().text.clone(), outcome))
+    })
+}
+
+/// Replaces the file's text with what `change` makes of it. A missing file is empty.
+pub fn rewrite<T>(
+    path: &Path,
+    change: impl FnOnce(&Source) -> Result<(String, T), Failure>,
+) -> Result<T, Failure> {
+    let failed = |error: io::Error| {
+        let needs_root = error.kind() == io::ErrorKind::PermissionDenied && user::uid() != 0;
+        let remedy = if needs_root { "; run this command with sudo" } else { "" };
+        config_error(format!("cannot change {}: {error}{remedy}", path.display()))
+    };
+    let target = follow_links(path);
+    let folder = lock_folder(&target).map_err(failed)?;
+    // A rename would get past a read-only file, which says that it is not to be changed.
+    let existing = match OpenOptions::new().read(true).write(true).open(&target) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        opened => Some(opened.and_then(|file| file.metadata()).map_err(failed)?),
+    };
+    if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
+        return Err(failed(io::Error::other("it is not a regular file")));
+    }
+    let source = Source::read_or_empty(path).map_err(config_error)?;
+    let (text, outcome) = change(&source)?;
+    if text != source.text {
+        let bytes = source.encode(&text).ok_or_else(|| failed(io::Error::other("save it as UTF-8 first")))?;
+        if bytes.len() > MAX_FILE_BYTES {
+            return Err(failed(io::Error::other(format!("it would pass {} MiB", MAX_FILE_BYTES >> 20))));
+        }
+        replace(&target, &bytes, existing.as_ref(), &folder).map_err(failed)?;
+    }
+    Ok(outcome)
+}
+
+/// Unlike `canonicalize`, this also follows a link to a file that is yet to be made.
+fn follow_links(path: &Path) -> PathBuf {
+    let next = |link: &PathBuf| Some(link.parent()?.join(fs::read_link(link).ok()?));
+    std::iter::successors(Some(path.to_owned()), next).take(MAX_LINKS).last().unwrap_or_default()
+}
+
+/// The folder is what gets locked: the file is about to be replaced, and a lock file would be litter.
+fn lock_folder(file: &Path) -> io::Result<File> {
+    let path = file.parent().unwrap_or(Path::new("/"));
+    store::create_dir(path)?;
+    let (folder, deadline) = (File::open(path)?, Instant::now() + LOCK_PATIENCE);
+    loop {
+        match folder.try_lock() {
+            Err(TryLockError::WouldBlock) if Instant::now() < deadline => thread::sleep(LOCK_RETRY),
+            Err(TryLockError::WouldBlock) => {
+                return Err(io::Error::other("another process keeps its folder locked"));
+            }
+            // NFS cannot lock a folder; the replacement is still atomic.
+            Ok(()) | Err(TryLockError::Error(_)) => return Ok(folder),
+        }
+    }
+}
+
+fn replace(target: &Path, bytes: &[u8], existing: Option<&Metadata>, folder: &File) -> io::Result<()> {
+    let draft = target.with_file_name(format!(".hermesctl-{}.tmp", process::id()));
+    let _ = fs::remove_file(&draft);
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+    let written = (|| {
+        // What root makes in a service's folder must stay readable to the service.
+        let model = existing.cloned().or(folder.metadata().ok().filter(|_| user::uid() == 0));
+        if let Some(model) = model {
+            fchown(&file, Some(model.uid()), Some(model.gid()))?;
+        }
+        if let Some(existing) = existing {
+            file.set_permissions(existing.permissions())?;
+        }
+        file.write_all(bytes)?;
+        file.sync_all()?;
+        fs::rename(&draft, target)
+    })();
+    written.inspect_err(|_| drop(fs::remove_file(&draft)))
+}

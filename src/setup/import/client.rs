@@ -1,0 +1,195 @@
+//! The clients whose configs we read: where each keeps its own, how to know one, and how to point
+//! it at us.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use serde_json::{Map, Value, json};
+
+use crate::config::node::Node;
+use crate::config::{Instance, Paths, user_home};
+use crate::setup::{Keys, emit};
+use crate::text;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Client {
+    Hermes,
+    ClaudeDesktop,
+    ClaudeCode,
+    Cursor,
+    VsCode,
+    Codex,
+    Gemini,
+    Windsurf,
+    Cline,
+    Opencode,
+}
+
+use Client::*;
+
+/// Each with its name on the command line, and its title.
+const CLIENTS: [(Client, &str, &str); 10] = [
+    (Hermes, "hermes", "Hermes Agent"),
+    (ClaudeDesktop, "claude-desktop", "Claude Desktop"),
+    (ClaudeCode, "claude-code", "Claude Code"),
+    (Cursor, "cursor", "Cursor"),
+    (VsCode, "vscode", "VS Code"),
+    (Codex, "codex", "Codex"),
+    (Gemini, "gemini", "Gemini CLI"),
+    (Windsurf, "windsurf", "Windsurf"),
+    (Cline, "cline", "Cline"),
+    (Opencode, "opencode", "opencode"),
+];
+
+/// What in a file's name or folder gives away a client whose servers are under `mcpServers`.
+const PATH_SIGNS: &[(&str, Client)] = &[
+    ("claude_desktop", ClaudeDesktop),
+    ("claude-desktop", ClaudeDesktop),
+    (".claude.json", ClaudeCode),
+    ("/.mcp.json", ClaudeCode),
+    ("cline", Cline),
+    ("cursor", Cursor),
+    ("gemini", Gemini),
+    ("codeium", Windsurf),
+    ("windsurf", Windsurf),
+    ("mcp_config.json", Windsurf),
+];
+
+/// Keys, of the file or of an entry, that only one of those clients has.
+const KEY_SIGNS: &[(&str, Client)] = &[
+    ("globalShortcut", ClaudeDesktop),
+    ("httpUrl", Gemini),
+    ("includeTools", Gemini),
+    ("excludeTools", Gemini),
+    ("trust", Gemini),
+    ("serverUrl", Windsurf),
+    ("autoApprove", Cline),
+    ("envFile", Cursor),
+];
+
+impl FromStr for Client {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let names = CLIENTS.map(|(_, name, _)| name);
+        let found = CLIENTS.iter().find(|(_, known, _)| *known == name).map(|(client, ..)| *client);
+        found
+            .ok_or_else(|| format!("the clients are {}{}", names.join(", "), text::did_you_mean(name, names)))
+    }
+}
+
+impl Client {
+    pub fn name(self) -> &'static str {
+        CLIENTS[self as usize].1
+    }
+
+    pub fn title(self) -> &'static str {
+        CLIENTS[self as usize].2
+    }
+
+    /// The client of a JSON file. One that shows no sign is read as Claude Code's portable form.
+    pub fn of_json(path: &Path, root: &Node) -> Self {
+        let entries = |node: &'_ Node| node.members().iter().map(|m| m.value.clone()).collect::<Vec<_>>();
+        if root.get("mcp_servers").is_some() {
+            return Hermes;
+        }
+        if let (Some(mcp), None) = (root.get("mcp"), root.get("mcpServers")) {
+            let is_opencode =
+                |entry: &Node| matches!(entry.get("type").and_then(Node::text), Some("local" | "remote"));
+            let nested = mcp.get("servers").filter(|servers| !is_opencode(servers)).map(entries);
+            return if nested.is_none_or(|nested| nested.iter().any(is_opencode)) {
+                Opencode
+            } else {
+                VsCode
+            };
+        }
+        let Some(servers) = root.get("mcpServers").map(entries) else {
+            return if root.get("servers").is_some() { VsCode } else { ClaudeCode };
+        };
+        let folder = path.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
+        let place = format!("{folder}/{}", path.file_name().unwrap_or_default().display()).to_lowercase();
+        let by_path = PATH_SIGNS.iter().find(|(sign, _)| place.contains(sign));
+        let has_key = |key| servers.iter().chain([root]).any(|node| node.member(key).is_some());
+        by_path
+            .or_else(|| KEY_SIGNS.iter().find(|(key, _)| has_key(key)))
+            .map_or(ClaudeCode, |(_, client)| *client)
+    }
+
+    /// What to put in this client's config, in place of its servers, to reach the daemon at `paths`.
+    pub fn pointer(self, paths: &Paths) -> String {
+        // A desktop program seldom has the PATH of a shell.
+        let ourselves = env::current_exe().map(|path| path.with_file_name("hermesctl")).ok();
+        let command =
+            ourselves.filter(|path| path.is_file()).unwrap_or("hermesctl".into()).display().to_string();
+        let mut args = vec!["serve".to_owned()];
+        let config = paths.named_config.as_ref().filter(|_| paths.instance == Instance::OwnFile);
+        let socket = paths.socket_named.then_some(&paths.control_socket);
+        for (flag, path) in [("--config", config), ("--socket", socket)] {
+            args.extend(path.into_iter().flat_map(|path| [flag.to_owned(), path.display().to_string()]));
+        }
+        let is_usual = paths.instance == Instance::System
+            || user_home().is_some_and(|h| h.join(".hermes") == paths.home);
+        let home = (!is_usual).then(|| paths.home.display().to_string());
+
+        let mut entry = Map::new();
+        if self == Opencode {
+            entry.insert("type".into(), "local".into());
+            entry.insert("command".into(), [command.clone()].into_iter().chain(args.clone()).collect());
+        } else {
+            entry.extend([("command".into(), json!(command)), ("args".into(), json!(args))]);
+        }
+        let env_key = if self == Opencode { "environment" } else { "env" };
+        entry.extend(home.iter().map(|home| (env_key.to_owned(), json!({"HERMES_HOME": home}))));
+        let under = |key: &str| format!("{:#}", json!({key: {"hermesd": Value::Object(entry.clone())}}));
+        match self {
+            VsCode => under("servers"),
+            Opencode => under("mcp"),
+            Codex => {
+                let env = home
+                    .map(|home| format!("\nenv = {{ HERMES_HOME = {} }}", json!(home)))
+                    .unwrap_or_default();
+                format!("[mcp_servers.hermesd]\ncommand = {}\nargs = {}{env}", json!(command), json!(args))
+            }
+            Hermes => {
+                let mut keys = Keys::default();
+                keys.set("command", Node::from(command.as_str()));
+                keys.set("args", args.iter().map(|word| Node::from(word.as_str())).collect::<Node>());
+                keys.set("env", home.map(|home| Node::map([("HERMES_HOME", home.as_str().into())])));
+                emit::block("mcp_servers", &Node::map([("hermesd", keys.build())]), 2).join("\n")
+            }
+            _ => under("mcpServers"),
+        }
+    }
+}
+
+/// Where each client keeps the user's own servers. Projects' files are not among them: they come
+/// with a checkout, and would run its commands.
+pub fn usual_files(paths: &Paths) -> Vec<(Client, PathBuf)> {
+    let mut files = vec![(Hermes, paths.hermes_config_file())];
+    let Some(home) = user_home() else { return files };
+    let chosen = |variable, usual: &str| {
+        env::var_os(variable)
+            .filter(|value| !value.is_empty())
+            .map_or_else(|| home.join(usual), PathBuf::from)
+    };
+    let config = chosen("XDG_CONFIG_HOME", ".config");
+    let cline_extension = "Code/User/globalStorage/saoudrizwan.claude-dev/settings/cline_mcp_settings.json";
+    files.extend([
+        (ClaudeDesktop, config.join("Claude/claude_desktop_config.json")),
+        (ClaudeCode, chosen("CLAUDE_CONFIG_DIR", "").join(".claude.json")),
+        (Cursor, home.join(".cursor/mcp.json")),
+        (VsCode, config.join("Code/User/mcp.json")),
+        (VsCode, config.join("Code/User/settings.json")),
+        (Codex, chosen("CODEX_HOME", ".codex").join("config.toml")),
+        (Gemini, home.join(".gemini/settings.json")),
+        (Windsurf, home.join(".codeium/windsurf/mcp_config.json")),
+        (Windsurf, home.join(".codeium/mcp_config.json")),
+        (Cline, chosen("CLINE_MCP_SETTINGS_PATH", ".cline/data/settings/cline_mcp_settings.json")),
+        (Cline, config.join(cline_extension)),
+        (Opencode, config.join("opencode/opencode.json")),
+        (Opencode, config.join("opencode/opencode.jsonc")),
+        (ClaudeCode, chosen("COPILOT_HOME", ".copilot").join("mcp-config.json")),
+    ]);
+    files
+}

@@ -1,0 +1,269 @@
+//! One entry of another client's config, as one of ours.
+
+use std::path::{Path, PathBuf};
+
+use super::Client::*;
+use super::placeholders::Scope;
+use crate::config::node::Node;
+use crate::config::{Source, dotenv, escape_variables, expand_tilde, scalar, user_home};
+use crate::setup::Keys;
+
+/// Keys that say nothing we need, so their loss is not worth a warning.
+const IDLE_KEYS: &[&str] = &["description", "name", "gallery", "version", "required", "$schema"];
+/// Keys whose loss lets a server do more than it could before.
+const RESTRICTIONS: &[&str] = &["sandbox", "sandboxEnabled", "tools"];
+
+/// The entry and what there is to say about it, or why it cannot be had.
+pub fn convert(scope: &Scope, theirs: &Node) -> Result<(Node, Vec<String>), String> {
+    let mut conversion =
+        Conversion { scope, theirs, taken: IDLE_KEYS.to_vec(), ours: Keys::default(), warnings: Vec::new() };
+    if conversion.flag("disabled") == Some(true) || conversion.flag("enabled") == Some(false) {
+        conversion.ours.set("enabled", Node::bare(false));
+    }
+    let kind =
+        conversion.first(&["type", "transportType", "transport"]).and_then(Node::text).map(str::to_lowercase);
+    match conversion.first(&["httpUrl", "serverUrl", "url"]).filter(|_| kind.as_deref() != Some("stdio")) {
+        Some(url) => conversion.remote(url, kind.as_deref())?,
+        None => conversion.local()?,
+    }
+    conversion.timeouts();
+    conversion.filters();
+    Ok(conversion.finish())
+}
+
+struct Conversion<'a> {
+    scope: &'a Scope<'a>,
+    theirs: &'a Node,
+    /// The keys of theirs that have been dealt with.
+    taken: Vec<&'a str>,
+    ours: Keys,
+    warnings: Vec<String>,
+}
+
+impl<'a> Conversion<'a> {
+    fn take(&mut self, key: &'a str) -> Option<&'a Node> {
+        self.taken.push(key);
+        self.theirs.get(key)
+    }
+
+    /// The first of several spellings that is there.
+    fn first(&mut self, keys: &[&'a str]) -> Option<&'a Node> {
+        keys.iter().find_map(|key| self.take(key))
+    }
+
+    fn flag(&mut self, key: &'a str) -> Option<bool> {
+        scalar::boolean(self.take(key)?.text()?)
+    }
+
+    /// Scalars become text in our syntax. What has a wrong shape is left for the loader to name.
+    fn translate(&mut self, node: &Node) -> Node {
+        match node.text() {
+            Some(text) => self.scope.translate(text, &mut self.warnings).as_str().into(),
+            None if node.is_null() => "".into(),
+            None if node.is_map() => {
+                Node::map(node.members().iter().map(|m| (m.name(), self.translate(&m.value))))
+            }
+            None => node.items().iter().map(|item| self.translate(item)).collect(),
+        }
+    }
+
+    fn pairs(&mut self, keys: &[&'a str]) -> Keys {
+        let mut pairs = Keys::default();
+        if let Some(node) = self.first(keys) {
+            if !node.is_map() && !is_idle(node) {
+                self.warnings.push(format!("`{}` is left out: it is not a mapping", keys[0]));
+            }
+            node.members().iter().for_each(|member| pairs.set(member.name(), self.translate(&member.value)));
+        }
+        pairs
+    }
+
+    fn local(&mut self) -> Result<(), String> {
+        let command = self.take("command").ok_or("it has neither a command nor a URL")?;
+        let (program, leading) = command.items().split_first().unwrap_or((command, &[]));
+        let mut program = self.translate(program).text().ok_or("its command is not text")?.to_owned();
+        let mut args = match self.take("args") {
+            Some(args) if args.text().is_some() => self.translate(args),
+            args => leading
+                .iter()
+                .chain(args.map(Node::items).unwrap_or_default())
+                .map(|a| self.translate(a))
+                .collect(),
+        };
+        // Cursor, for one, takes a whole command line here.
+        if let Some([first, rest @ ..]) = scalar::words(&program).as_deref()
+            && !first.contains('/')
+            && args.text().is_none()
+        {
+            args = rest.iter().map(|word| word.as_str().into()).chain(args.items().iter().cloned()).collect();
+            program.clone_from(first);
+        }
+        // Our relative paths start at our config file, and theirs at the project.
+        let base = self.scope.workspace.map(Path::to_owned).or_else(user_home).unwrap_or_default();
+        let cwd = self
+            .take("cwd")
+            .map(|cwd| self.translate(cwd))
+            .and_then(|cwd| Some(anchored(&base, cwd.text()?)));
+        if program.contains('/') {
+            program = anchored(cwd.as_ref().unwrap_or(&base), &program).display().to_string();
+        }
+        self.ours.set("command", Node::from(program.as_str()));
+        self.ours.set("args", args);
+        let env = self.environment(&base);
+        self.ours.set("env", env);
+        let cwd = cwd.or(self.scope.workspace.map(Path::to_owned));
+        self.ours.set("cwd", cwd.map(|folder| Node::from(&*folder.to_string_lossy())));
+        Ok(())
+    }
+
+    fn environment(&mut self, base: &Path) -> Node {
+        let mut env = Keys::default();
+        if let Some(file) = self.take("envFile").map(|file| self.translate(file)) {
+            let file = file.text().unwrap_or_default().replace("${userHome}", "~");
+            match Source::read(&expand_tilde(&anchored(base, &file)), crate::config::MAX_FILE_BYTES) {
+                Ok(Some(source)) => {
+                    for found in dotenv::parse(&source.text).filter_map(|line| line.assignment.ok()) {
+                        env.set(found.name, Node::from(escape_variables(&found.value).as_str()));
+                    }
+                    self.warnings.push(format!("the variables of {file} are copied, and will not follow it"));
+                }
+                _ => self.warnings.push(format!("`envFile` is left out: {file} cannot be read")),
+            }
+        }
+        let forwarded = self.take("env_vars").map(Node::items).unwrap_or_default();
+        for name in forwarded.iter().filter_map(|item| item.get("name").unwrap_or(item).text()) {
+            env.set(name, Node::from(format!("${{{name}}}").as_str()));
+        }
+        env.0.extend(self.pairs(&["env", "environment"]).0);
+        env.build()
+    }
+
+    fn remote(&mut self, url: &Node, kind: Option<&str>) -> Result<(), String> {
+        let url = self.translate(url);
+        let scheme = url.text().ok_or("its URL is not text")?.split_once("://").map(|(scheme, _)| scheme);
+        if let Some(other) =
+            scheme.filter(|scheme| !scheme.starts_with('$') && !scheme.to_lowercase().starts_with("http"))
+        {
+            return Err(format!("hermesd reaches servers by stdio and HTTP, not by {other}"));
+        }
+        self.ours.set("url", url);
+        let is_sse_by_habit =
+            matches!(self.scope.client, Gemini | Cline) && self.theirs.get("httpUrl").is_none();
+        if kind.map_or(is_sse_by_habit, |kind| kind == "sse") {
+            self.ours.set("transport", Node::from("sse"));
+        }
+        let mut headers = self.pairs(&["headers", "http_headers"]);
+        for header in self.take("env_http_headers").map(Node::members).unwrap_or_default() {
+            headers
+                .set(header.name(), header.value.text().map(|name| format!("${{{name}}}").as_str().into()));
+        }
+        let token = self.take("bearer_token_env_var").and_then(Node::text);
+        headers.set("Authorization", token.map(|name| format!("Bearer ${{{name}}}").as_str().into()));
+        self.ours.set("headers", headers.build());
+        self.oauth();
+        Ok(())
+    }
+
+    fn oauth(&mut self) {
+        const SPELLINGS: &[(&str, &[&str])] = &[
+            ("client_id", &["client_id", "clientId", "CLIENT_ID"]),
+            ("client_secret", &["client_secret", "clientSecret", "CLIENT_SECRET"]),
+            ("scope", &["scope", "scopes"]),
+            ("redirect_port", &["callback_port", "callbackPort"]),
+            ("redirect_uri", &["redirect_uri", "redirectUri"]),
+            ("authorization_endpoint", &["authorizationUrl"]),
+            ("token_endpoint", &["tokenUrl"]),
+            ("resource", &["oauth_resource"]),
+        ];
+        let (block, auth) = (self.take("oauth"), self.take("auth"));
+        let switch = block.map(|block| block.get("enabled").unwrap_or(block)).and_then(Node::text);
+        if switch.and_then(scalar::boolean) == Some(false) {
+            return;
+        }
+        let beside = ["scopes", "oauth_resource"].into_iter().filter_map(|key| Some((key, self.take(key)?)));
+        let mut given: Vec<_> = beside.collect();
+        given.extend(block.iter().chain(&auth).flat_map(|node| node.members()).map(|m| (m.name(), &m.value)));
+        let wanted = block.is_some() || !given.is_empty() || auth.and_then(Node::text) == Some("oauth");
+        let mut oauth = Keys::default();
+        for (key, value) in given.into_iter().filter(|(key, value)| *key != "enabled" && !value.is_null()) {
+            match SPELLINGS.iter().find(|(_, theirs)| theirs.contains(&key)) {
+                Some(("redirect_port", _)) => oauth.set("redirect_port", value.clone()),
+                Some((ours, _)) => oauth.set(ours, joined(self.translate(value))),
+                None => self.warnings.push(format!("`oauth.{key}` is left out")),
+            }
+        }
+        self.ours.set("auth", wanted.then(|| "oauth".into()));
+        self.ours.set("oauth", oauth.build());
+    }
+
+    fn timeouts(&mut self) {
+        const MILLISECONDS: f64 = 1000.0;
+        let client = self.scope.client;
+        let timeout = self.take("timeout");
+        let (single, parts) = (timeout.filter(|node| !node.is_map()), |key| timeout?.get(key));
+        let per_second = if matches!(client, Cline | Codex) { 1.0 } else { MILLISECONDS };
+        for (key, value, per_second) in [
+            (if client == Opencode { "connect_timeout" } else { "timeout" }, single, per_second),
+            ("timeout", parts("request"), MILLISECONDS),
+            ("connect_timeout", parts("startup"), MILLISECONDS),
+            ("timeout", self.take("tool_timeout_sec"), 1.0),
+            ("connect_timeout", self.take("startup_timeout_ms"), MILLISECONDS),
+            ("connect_timeout", self.take("startup_timeout_sec"), 1.0),
+        ] {
+            match value.map(|value| value.text().and_then(scalar::number).map(|number| number / per_second)) {
+                Some(Some(seconds)) if seconds >= 1.0 => self.ours.set(key, Node::bare(seconds)),
+                Some(_) => self.warnings.push(format!(
+                    "its timeout is left out: read as {} does, it is not a second or more",
+                    client.title()
+                )),
+                None => {}
+            }
+        }
+    }
+
+    /// Their exclusions beat their inclusions, and their empty inclusion means none. Ours differ in both.
+    fn filters(&mut self) {
+        let names =
+            |node: &'a Node| if node.text().is_some() { std::slice::from_ref(node) } else { node.items() };
+        let exclude =
+            self.first(&["excludeTools", "disabled_tools", "disabledTools"]).map(names).unwrap_or_default();
+        let include = self.first(&["includeTools", "enabled_tools"]).map(names);
+        let include: Option<Node> =
+            include.map(|all| all.iter().filter(|n| !exclude.contains(n)).cloned().collect());
+        let mut tools = Keys::default();
+        match include {
+            Some(none) if none.items().is_empty() => tools.set("exclude", Node::from("*")),
+            Some(some) => tools.set("include", some),
+            None => tools.set("exclude", exclude.iter().cloned().collect::<Node>()),
+        }
+        self.ours.set("tools", tools.build());
+    }
+
+    fn finish(mut self) -> (Node, Vec<String>) {
+        for member in
+            self.theirs.members().iter().filter(|m| !self.taken.contains(&m.name()) && !is_idle(&m.value))
+        {
+            let key = member.name();
+            let consequence =
+                if RESTRICTIONS.contains(&key) { ", so that restriction no longer holds" } else { "" };
+            self.warnings.push(format!("`{key}` is left out{consequence}"));
+        }
+        (self.ours.build(), self.warnings)
+    }
+}
+
+/// Null, empty or false.
+fn is_idle(value: &Node) -> bool {
+    value.is_empty() || matches!(value.text(), Some("" | "false"))
+}
+
+/// A list as words with spaces between them.
+fn joined(node: Node) -> Node {
+    let words: Vec<_> = node.items().iter().filter_map(Node::text).collect();
+    if words.is_empty() { node } else { words.join(" ").as_str().into() }
+}
+
+/// `path` from `base`, unless it starts at a home folder or a variable.
+fn anchored(base: &Path, path: &str) -> PathBuf {
+    if path.starts_with(['~', '$']) { path.into() } else { base.join(path).components().collect() }
+}

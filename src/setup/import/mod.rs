@@ -1,0 +1,205 @@
+//! Moving in: reads other clients' configs, and adds the servers that ours lacks.
+
+mod client;
+mod convert;
+mod formats;
+mod placeholders;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+
+pub use client::{Client, usual_files};
+use placeholders::Scope;
+
+use super::{Document, config_error};
+use crate::config::node::{Member, Node};
+use crate::config::{Source, check_server_name};
+use crate::protocol::Failure;
+
+/// Claude Code keeps its history in the same file as its servers.
+const MAX_SOURCE_BYTES: usize = 64 << 20;
+/// What makes two entries the same server.
+const IDENTITY: [&str; 6] = ["command", "args", "env", "cwd", "url", "headers"];
+
+/// One config file of another client.
+pub struct Origin {
+    pub client: Client,
+    pub path: PathBuf,
+    pub servers: Vec<Offer>,
+    /// How many more servers it has, which belong to projects.
+    pub in_projects: usize,
+}
+
+/// One server of an [`Origin`].
+pub struct Offer {
+    pub name: String,
+    pub entry: Node,
+    pub warnings: Vec<String>,
+    /// Why it is not added.
+    pub skipped: Option<String>,
+}
+
+/// Whether the user named the file, and so asks for projects' servers too.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Found {
+    InUsualPlace,
+    ByName,
+}
+
+impl Origin {
+    /// `None` if there is no such file. Without a `client`, its name and content tell.
+    pub fn read(path: &Path, client: Option<Client>, found: Found) -> Result<Option<Self>, Failure> {
+        let source = Source::read(path, MAX_SOURCE_BYTES).map_err(config_error)?;
+        source.map(|source| Self::parse(&source, client, found)).transpose()
+    }
+
+    fn parse(source: &Source, client: Option<Client>, found: Found) -> Result<Self, Failure> {
+        let (path, text) = (&source.path, &source.text);
+        source.require_unicode().map_err(|fault| config_error(source.blame(fault)))?;
+        let client = client.or_else(|| client_by_format(path, text));
+        let root = match client {
+            Some(Client::Hermes) => crate::config::yaml::parse(text),
+            Some(Client::Codex) => formats::toml(text),
+            _ => formats::json(text),
+        };
+        let root = root.map_err(|fault| config_error(source.blame(fault)))?;
+        let client = client.unwrap_or_else(|| Client::of_json(path, &root));
+        let mut origin = Self { client, path: path.clone(), servers: Vec::new(), in_projects: 0 };
+        let workspace = project_of(path).filter(|_| found == Found::ByName);
+        origin.collect(&root, workspace);
+        for project in root
+            .get("projects")
+            .filter(|_| client == Client::ClaudeCode)
+            .map(Node::members)
+            .unwrap_or_default()
+        {
+            match found {
+                Found::ByName => origin.collect(&project.value, Some(Path::new(project.name()))),
+                Found::InUsualPlace => origin.in_projects += entries(client, &project.value).len(),
+            }
+        }
+        Ok(origin)
+    }
+
+    fn collect(&mut self, holder: &Node, workspace: Option<&Path>) {
+        let client = self.client;
+        let listed = |key| holder.get(key).or_else(|| holder.get("mcp")?.get(key)).map(Node::items);
+        let inputs = listed("inputs").unwrap_or_default();
+        for member in entries(client, holder) {
+            let name = member.name();
+            let converted = match client {
+                Client::Hermes => Ok((member.value.clone(), Vec::new())),
+                _ => convert::convert(&Scope { client, server: name, workspace, inputs }, &member.value),
+            };
+            let has_name = |names: &[Node]| names.iter().any(|listed| listed.text() == Some(name));
+            let switched_off =
+                ["disabledMcpServers", "excluded"].into_iter().filter_map(listed).any(has_name)
+                    || listed("allowed").is_some_and(|allowed| !has_name(allowed));
+            let mut offer =
+                Offer { name: name.to_owned(), entry: Node::default(), warnings: Vec::new(), skipped: None };
+            match check_server_name(name).and(converted) {
+                Ok((entry, _)) if is_our_gateway(&entry) => {
+                    offer.skipped = Some("it is hermesd itself".to_owned())
+                }
+                Ok((entry, warnings)) if switched_off && client != Client::Hermes => {
+                    offer.entry = Node::map([("enabled", Node::bare(false))]).with_defaults(&entry);
+                    offer.warnings = warnings;
+                }
+                Ok(converted) => (offer.entry, offer.warnings) = converted,
+                Err(reason) => offer.skipped = Some(reason),
+            }
+            self.servers.push(offer);
+        }
+    }
+
+    pub fn added(&self) -> impl Iterator<Item = &Offer> {
+        self.servers.iter().filter(|offer| offer.skipped.is_none())
+    }
+}
+
+/// `None` for JSON, which most clients share.
+fn client_by_format(path: &Path, text: &str) -> Option<Client> {
+    let begins_a_line = |start: &str| text.lines().any(|line| line.starts_with(start));
+    match path.extension().and_then(|extension| extension.to_str()) {
+        Some("json" | "jsonc") => None,
+        Some("yaml" | "yml") => Some(Client::Hermes),
+        Some("toml") => Some(Client::Codex),
+        _ if begins_a_line("[mcp_servers") => Some(Client::Codex),
+        _ => begins_a_line("mcp_servers:").then_some(Client::Hermes),
+    }
+}
+
+/// The folder of the project that a config file belongs to.
+fn project_of(file: &Path) -> Option<&Path> {
+    let folder = file.parent()?;
+    let is_among = |path: &Path, names: &[&str]| names.iter().any(|name| path.ends_with(name));
+    let project = if is_among(folder, &[".vscode", ".cursor", ".gemini", ".codex"]) {
+        folder.parent()?
+    } else {
+        is_among(file, &[".mcp.json", "opencode.json", "opencode.jsonc"]).then_some(folder)?
+    };
+    let is_users_own = crate::config::user_home().is_some_and(|home| home == project)
+        || project.ends_with(".config/opencode");
+    (!is_users_own).then_some(project)
+}
+
+fn entries(client: Client, holder: &Node) -> &[Member] {
+    let nested = || holder.get("mcp")?.get("servers");
+    let found = match client {
+        Client::Hermes | Client::Codex => holder.get("mcp_servers"),
+        Client::VsCode => holder.get("servers").or_else(nested),
+        // In the older layout, `servers` can only be a server's name.
+        Client::Opencode => nested().filter(|servers| servers.get("type").is_none()).or(holder.get("mcp")),
+        _ => holder.get("mcpServers"),
+    };
+    found.map(Node::members).unwrap_or_default()
+}
+
+fn is_our_gateway(entry: &Node) -> bool {
+    let runs =
+        |program| entry.get("command").and_then(Node::text).is_some_and(|c| Path::new(c).ends_with(program));
+    runs("hermesctl") || runs("hermesd")
+}
+
+/// Adds what `document` lacks, and marks the rest as skipped. Doing it again adds nothing.
+pub fn merge(document: &mut Document, origins: &mut [Origin]) -> Result<(), Failure> {
+    let before: Vec<String> = document.servers().iter().map(|server| server.name().to_owned()).collect();
+    for origin in origins {
+        // Two entries of one file are two servers, however alike.
+        let known = document.servers().to_vec();
+        for offer in origin.servers.iter_mut().filter(|offer| offer.skipped.is_none()) {
+            let is_same = |server: &&Member| {
+                IDENTITY.iter().all(|key| part(&server.value, key) == part(&offer.entry, key))
+            };
+            // Hermes Agent's entries all move, since it stops running them.
+            let may_match = |server: &&Member| server.name() == offer.name || origin.client != Client::Hermes;
+            let twins = || known.iter().filter(may_match).filter(is_same).map(Member::name);
+            if let Some(twin) = twins().find(|name| *name == offer.name).or_else(|| twins().next()) {
+                offer.skipped = Some(format!("it is there already, as '{twin}'"));
+            } else if before.contains(&offer.name) {
+                offer.skipped =
+                    Some("a different server has that name; rename or remove one of them".to_owned());
+            } else {
+                rename_if_taken(offer, origin.client, document);
+                document.add_server(&offer.name, offer.entry.clone())?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// An empty list or mapping is as good as none.
+fn part<'a>(entry: &'a Node, key: &str) -> Option<&'a Node> {
+    entry.get(key).filter(|value| !value.is_empty())
+}
+
+fn rename_if_taken(offer: &mut Offer, client: Client, document: &Document) {
+    if !document.has_server(&offer.name) {
+        return;
+    }
+    let stem = format!("{}-{}", offer.name, client.name());
+    let mut names = [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}-{number}")));
+    offer.warnings.push(format!("renamed, because a different server is called '{}'", offer.name));
+    offer.name = names.find(|name| !document.has_server(name)).unwrap_or(stem.clone());
+}
