@@ -3,6 +3,9 @@
 //!
 //! The crate is the programs' shared code, not a library: only their entry points are public.
 
+#[cfg(feature = "bridge")]
+pub use bundled::bridge::main as bridge_main;
+
 mod api;
 mod bundled;
 mod config;

@@ -106,6 +106,8 @@ fn usual_folders(env: &Environment) -> Vec<PathBuf> {
         folders.extend(USER_FOLDERS.map(|folder| home.join(folder)));
         folders.extend(newest_nvm_node(home));
     }
+    // Where `hermes-bridge` is, however we were installed.
+    folders.extend(env::current_exe().ok().and_then(|program| Some(program.parent()?.into())));
     folders.extend(SYSTEM_FOLDERS.map(PathBuf::from));
     folders.retain(|folder| folder.is_absolute());
     folders
