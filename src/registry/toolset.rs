@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::naming::{Claim, Renamed};
 use super::{Names, Naming, Prompt, Tool, ToolKind, Utility, glob};
 use crate::config::{ServerConfig, ToolsConfig};
-use crate::protocol::{Catalog, Item};
+use crate::protocol::{Catalog, Encode, Item, Object};
 use crate::text;
 
 /// A toolset is called this and its server's name.
@@ -87,6 +87,8 @@ impl Toolset {
         for item in catalog.tools.iter().filter(|item| passes(config, &item.key)) {
             if needs_tasks(item) {
                 self.warnings.push(format!("tool {} is hidden: it runs only as a task", quoted(&item.key)));
+            } else if self.cuts_results {
+                entries.push((ToolKind::Server, without_output_schema(item)));
             } else {
                 entries.push((ToolKind::Server, item.clone()));
             }
@@ -221,6 +223,12 @@ impl Toolset {
 fn passes(config: &ToolsConfig, name: &str) -> bool {
     let any = |patterns: &[String]| patterns.iter().any(|pattern| glob::matches(pattern, name));
     if config.include.is_empty() { !any(&config.exclude) } else { any(&config.include) }
+}
+
+/// A cut result has no structured content, and clients reject that from a tool that promised some.
+fn without_output_schema(tool: &Item) -> Arc<Item> {
+    let definition = Object::copy_of(tool.definition.view(), &["outputSchema"]).into_buf();
+    Arc::new(Item { key: tool.key.clone(), definition })
 }
 
 fn needs_tasks(tool: &Item) -> bool {

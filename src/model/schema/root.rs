@@ -1,0 +1,77 @@
+//! The root must be one plain object, so its `allOf`, `anyOf` and `oneOf` are merged into it.
+
+use serde_json::{Value, json};
+
+use super::{Node, Unrepairable, keywords, walk};
+
+pub fn flatten(node: Node) -> Result<Node, Unrepairable> {
+    let mut root = Node::from_iter([("type".into(), "object".into())]);
+    walk::absorb(&mut root, as_object(node).ok_or(Unrepairable::NotAnObject)?);
+    Ok(root)
+}
+
+/// `node` without combinators, or `None` if no object can satisfy it.
+fn as_object(mut node: Node) -> Option<Node> {
+    if node.contains_key("type") && !walk::has_type(&node, "object") {
+        return None;
+    }
+    for refused in ["enum", "const", "not"] {
+        node.shift_remove(refused);
+    }
+    let [all, any, one] = walk::COMBINATORS.map(|keyword| take_branches(&mut node, keyword));
+    for part in all.into_iter().flatten() {
+        absorb_parameters(&mut node, as_object(part)?);
+    }
+    for choices in [any, one].into_iter().flatten() {
+        let choices: Vec<Node> = choices.into_iter().filter_map(as_object).collect();
+        absorb_parameters(&mut node, union(&choices)?);
+        explain_choice(&mut node, &choices);
+    }
+    Some(node)
+}
+
+fn take_branches(node: &mut Node, keyword: &str) -> Option<Vec<Node>> {
+    serde_json::from_value(node.shift_remove(keyword)?).ok()
+}
+
+/// A branch's other keywords (`additionalProperties`, say) were about that branch alone.
+fn absorb_parameters(node: &mut Node, mut branch: Node) {
+    branch.retain(|keyword, _| matches!(keyword.as_str(), "properties" | "required" | "description"));
+    walk::absorb(node, branch);
+}
+
+/// Every choice's properties, of which only those that all choices require stay required.
+fn union(choices: &[Node]) -> Option<Node> {
+    let mut required = walk::required(choices.first()?);
+    let mut variants = Node::new();
+    for choice in choices {
+        let also_required = walk::required(choice);
+        required.retain(|name| also_required.contains(name));
+        for (name, schema) in choice.get("properties").and_then(Value::as_object).into_iter().flatten() {
+            if let Value::Array(list) = variants.entry(name).or_insert_with(|| json!([])) {
+                list.push(schema.clone());
+            }
+        }
+    }
+    for schema in variants.values_mut() {
+        let list = keywords::distinct(schema.as_array_mut().map(std::mem::take).unwrap_or_default());
+        *schema = match list.as_slice() {
+            [only] => only.clone(),
+            _ => json!({ "anyOf": list }),
+        };
+    }
+    let mut merged = Node::from_iter([("properties".into(), variants.into())]);
+    walk::set_required(&mut merged, required);
+    Some(merged)
+}
+
+/// The merged schema no longer says which parameters go together, so its description does.
+fn explain_choice(node: &mut Node, choices: &[Node]) {
+    let sets: Vec<String> = choices.iter().map(|choice| walk::required(choice).join(" + ")).collect();
+    if sets.iter().any(String::is_empty) || sets.iter().all(|set| *set == sets[0]) {
+        return;
+    }
+    let before = node.get("description").and_then(Value::as_str).unwrap_or_default();
+    let description = format!("{before} Give one of these sets of parameters: {}.", sets.join("; "));
+    node.insert("description".into(), description.trim_start().into());
+}
