@@ -1,0 +1,220 @@
+//! A client of an OpenAI-compatible chat endpoint.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use serde_json::{Map, Value};
+
+use crate::config::LlmConfig;
+use crate::net::{self, Cancel, Cause, Client, Reply, Request, Url};
+use crate::protocol::JsonBuf;
+use crate::text;
+
+const MAX_REPLY_BYTES: usize = 16 << 20;
+
+/// The members of a chat request, but for `model`.
+pub type ChatRequest = Map<String, Value>;
+
+/// An endpoint, and the time allowed for everything asked through this value.
+pub struct Endpoint<'a> {
+    config: &'a LlmConfig,
+    timeout: Duration,
+    deadline: Instant,
+    cancel: &'a Cancel,
+}
+
+pub struct Completion {
+    pub model: String,
+    pub text: String,
+    /// As URLs, usually `data:` ones.
+    pub images: Vec<String>,
+    pub tool_calls: Vec<ToolCall>,
+    pub finish: Finish,
+    pub tokens: u64,
+}
+
+pub struct ToolCall {
+    pub id: String,
+    pub name: String,
+    /// As the model wrote them, which need not be JSON.
+    pub arguments: String,
+    /// Gemini's thought signature, which it wants back with the call.
+    pub extra_content: Option<Value>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Finish {
+    Done,
+    StopSequence,
+    Length,
+    Other(String),
+}
+
+/// Every text in it is redacted already.
+#[derive(Debug)]
+pub enum Error {
+    Unreachable(net::Error),
+    TimedOut(Duration),
+    Refused { status: u16, detail: String, retry_after: Option<Duration> },
+    Malformed(String),
+}
+
+impl<'a> Endpoint<'a> {
+    pub fn new(config: &'a LlmConfig, timeout: Duration, cancel: &'a Cancel) -> Self {
+        if let Some(key) = &config.api_key {
+            text::add_secret(key);
+        }
+        Self { config, timeout, deadline: Instant::now() + timeout, cancel }
+    }
+
+    pub fn chat(&self, model: Option<&str>, request: &ChatRequest) -> Result<Completion, Error> {
+        let mut body = request.clone();
+        body.extend(model.map(|model| ("model".to_owned(), model.into())));
+        let mut reply = self.post(&body)?;
+        // OpenAI's reasoning models refuse the old name of the limit; other servers know only that.
+        if reply.status == 400
+            && String::from_utf8_lossy(&reply.body).contains("max_completion_tokens")
+            && let Some(limit) = body.shift_remove("max_tokens")
+        {
+            body.insert("max_completion_tokens".into(), limit);
+            reply = self.post(&body)?;
+        }
+        let answer: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
+        if !reply.is_success() {
+            return Err(Error::Refused {
+                status: reply.status,
+                detail: detail(&answer, &reply),
+                retry_after: reply.retry_after,
+            });
+        }
+        Completion::read(&answer, model).ok_or_else(|| Error::Malformed(detail(&answer, &reply)))
+    }
+
+    fn post(&self, body: &ChatRequest) -> Result<Reply, Error> {
+        let url = Url::parse(&format!("{}/chat/completions", self.config.base_url))
+            .map_err(|error| Error::Unreachable(error.into()))?;
+        let body = JsonBuf::of(body);
+        let mut request = Request::post_json(&url, body.view().text().as_bytes())
+            .deadline(self.deadline)
+            .cancel(self.cancel);
+        if let Some(key) = &self.config.api_key {
+            request = request.header("Authorization", &format!("Bearer {key}"));
+        }
+        let reply = Client::shared().send(&request).and_then(|response| response.into_reply(MAX_REPLY_BYTES));
+        reply.map_err(|error| match error.cause {
+            Cause::Timeout => Error::TimedOut(self.timeout),
+            _ => Error::Unreachable(error),
+        })
+    }
+}
+
+/// The endpoint's own words for what went wrong.
+fn detail(answer: &Value, reply: &Reply) -> String {
+    let message = answer["error"]["message"].as_str().or(answer["error"].as_str());
+    text::excerpt(&message.map_or_else(|| reply.summary(), str::to_owned), 300)
+}
+
+impl Completion {
+    fn read(answer: &Value, requested_model: Option<&str>) -> Option<Self> {
+        let choice = &answer["choices"][0];
+        let message = &choice["message"];
+        let items = |key: &str| message[key].as_array().into_iter().flatten();
+        let text = match &message["content"] {
+            Value::String(text) => text.clone(),
+            Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
+            Value::Null if message.is_object() => message["refusal"].as_str().unwrap_or_default().to_owned(),
+            _ => return None,
+        };
+        let images =
+            items("content").chain(items("images")).filter_map(|part| part["image_url"]["url"].as_str());
+        let finish = match choice["finish_reason"].as_str() {
+            Some("length") => Finish::Length,
+            // OpenAI does not say which stop it was. vLLM and SGLang name the sequence.
+            Some("stop") if choice["stop_reason"].is_string() || choice["matched_stop"].is_string() => {
+                Finish::StopSequence
+            }
+            None | Some("stop" | "tool_calls" | "") => Finish::Done,
+            Some(other) => Finish::Other(other.to_owned()),
+        };
+        let used = |key: &str| answer["usage"][key].as_u64();
+        let both_ways =
+            || used("prompt_tokens").unwrap_or(0).saturating_add(used("completion_tokens").unwrap_or(0));
+        Some(Self {
+            model: answer["model"].as_str().or(requested_model).unwrap_or("unknown").to_owned(),
+            text,
+            images: images.map(str::to_owned).collect(),
+            tool_calls: items("tool_calls").enumerate().map(ToolCall::read).collect::<Option<_>>()?,
+            finish,
+            tokens: used("total_tokens").unwrap_or_else(both_ways),
+        })
+    }
+}
+
+impl ToolCall {
+    /// Some local servers leave out the id, or give the arguments as an object.
+    fn read((position, call): (usize, &Value)) -> Option<Self> {
+        let id = call["id"].as_str().filter(|id| !id.is_empty());
+        Some(Self {
+            id: id.map_or_else(|| format!("call_{position}"), str::to_owned),
+            name: call["function"]["name"].as_str()?.to_owned(),
+            arguments: match &call["function"]["arguments"] {
+                Value::String(text) if !text.trim().is_empty() => text.clone(),
+                Value::String(_) | Value::Null => "{}".to_owned(),
+                other => other.to_string(),
+            },
+            extra_content: call.get("extra_content").cloned(),
+        })
+    }
+
+    /// The arguments, if they are a JSON object.
+    pub fn input(&self) -> Option<JsonBuf> {
+        JsonBuf::from_text(self.arguments.as_str()).ok().filter(|input| input.view().is_object())
+    }
+
+    /// As it stands in an assistant message of a later request.
+    pub fn to_value(&self) -> Value {
+        // Endpoints that parse the history refuse it if the arguments are not JSON.
+        let arguments = self.input().unwrap_or_default().to_string();
+        let mut call = serde_json::json!({
+            "id": self.id,
+            "type": "function",
+            "function": {"name": self.name, "arguments": arguments},
+        });
+        if let Some(extra) = &self.extra_content {
+            call["extra_content"] = extra.clone();
+        }
+        call
+    }
+}
+
+impl Error {
+    pub fn is_unknown_model(&self) -> bool {
+        matches!(self, Self::Refused { status: 400 | 404, detail, .. } if detail.to_lowercase().contains("model"))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unreachable(cause) => {
+                write!(f, "the LLM could not be reached: {}", text::redact(&cause.to_string()))
+            }
+            Self::TimedOut(timeout) => write!(f, "the LLM call timed out after {} s", timeout.as_secs_f64()),
+            Self::Malformed(detail) => {
+                write!(f, "the LLM's reply is malformed, not a chat completion: {detail}")
+            }
+            Self::Refused { status: status @ (401 | 403), detail, .. } => {
+                write!(
+                    f,
+                    "the LLM refused our credentials (HTTP {status}); check hermesd.llm.api_key: {detail}"
+                )
+            }
+            Self::Refused { status: 429, detail, retry_after } => {
+                let wait =
+                    retry_after.map_or_else(|| "later".to_owned(), |wait| format!("in {} s", wait.as_secs()));
+                write!(f, "the LLM's rate limit or quota is reached (HTTP 429); retry {wait}: {detail}")
+            }
+            Self::Refused { status, detail, .. } => write!(f, "the LLM answered HTTP {status}: {detail}"),
+        }
+    }
+}
