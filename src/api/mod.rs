@@ -1,1 +1,3 @@
 //! What `hermesctl` asks of the daemon, on either socket.
+
+pub mod tools;

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use crate::config::{Instance, Paths};
+use crate::config::{self, Instance, Paths};
 use crate::protocol::{Failure, Kind};
 use crate::{process, store};
 
@@ -36,7 +36,7 @@ pub fn start(
         return Ok(stream);
     }
 
-    let log_path = paths.state.join("hermesd.log");
+    let log_path = log_file(paths);
     let log = store::append(&log_path).map_err(failed)?;
     let logged_before = log.metadata().map_err(failed)?.len();
     let mut command = process::own_executable("hermesd");
@@ -52,7 +52,7 @@ pub fn start(
         if let Some(stream) = connect()? {
             return Ok(stream);
         } else if exited {
-            return Err(explain_exit(&log_path, logged_before));
+            return Err(explain_exit(paths, logged_before));
         }
         thread::sleep(pause);
         pause = (pause * 5 / 4).min(LONGEST_PAUSE);
@@ -61,8 +61,17 @@ pub fn start(
     Err(failed(io::Error::other(late)))
 }
 
-fn explain_exit(log: &Path, from: u64) -> Failure {
-    let said = read_from(log, from).unwrap_or_default();
+/// Where a daemon started on demand writes its log.
+pub fn log_file(paths: &Paths) -> PathBuf {
+    paths.state.join("hermesd.log")
+}
+
+fn explain_exit(paths: &Paths, logged_before: u64) -> Failure {
+    if let Err(problem) = config::load(paths) {
+        return Failure::new(Kind::Config, problem.to_string());
+    }
+    let log = log_file(paths);
+    let said = read_from(&log, logged_before).unwrap_or_default();
     let message = match String::from_utf8_lossy(&said).trim() {
         "" => format!("the daemon exited as it started; see {}", log.display()),
         said => format!("the daemon exited as it started:\n{said}"),

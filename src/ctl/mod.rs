@@ -3,17 +3,23 @@
 // What commands are built from.
 mod args;
 mod command;
+mod content;
 mod context;
 mod control;
 mod help;
 mod input;
 mod launch;
 mod output;
+mod parameters;
 mod session;
 mod table;
 
 // The commands.
+mod call;
+mod prompts;
+mod resources;
 mod serve;
+mod tools;
 
 use std::ffi::OsString;
 use std::io;
@@ -30,7 +36,19 @@ use table::{Cell, Table};
 use crate::protocol::{Failure, Kind};
 
 /// Every command, under its heading in `--help`.
-const GROUPS: &[(&str, &[Command])] = &[("Use tools", &[serve::SERVE])];
+const GROUPS: &[(&str, &[Command])] = &[(
+    "Using tools",
+    &[
+        tools::TOOLS,
+        tools::DESCRIBE,
+        call::CALL,
+        resources::RESOURCES,
+        resources::READ,
+        prompts::PROMPTS,
+        prompts::PROMPT,
+        serve::SERVE,
+    ],
+)];
 
 fn commands() -> impl Iterator<Item = &'static Command> {
     GROUPS.iter().flat_map(|(_, commands)| *commands)

@@ -92,6 +92,11 @@ impl Context {
         self.write(table.render(self.columns(), wants_colour(&io::stdout())).as_bytes());
     }
 
+    /// Prints the table, unless it has only its headings: then it notes `when_empty`.
+    pub fn print_table_or(&self, table: &Table, when_empty: &str) {
+        if table.height() > 1 { self.print_table(table) } else { self.note(when_empty) }
+    }
+
     /// The terminal's width, if stdout is one.
     pub fn columns(&self) -> Option<usize> {
         terminal::columns(io::stdout().as_fd())

@@ -44,6 +44,10 @@ impl Table {
         self.rows.push(cells.into_iter().map(Into::into).collect());
     }
 
+    pub(super) fn height(&self) -> usize {
+        self.rows.len()
+    }
+
     /// Given a number of `columns`, the last cell of each row is cut to fit.
     pub(super) fn render(&self, columns: Option<usize>, colour: bool) -> String {
         let mut widths = vec![0; self.rows.iter().map(Vec::len).max().unwrap_or(0)];

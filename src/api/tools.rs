@@ -1,0 +1,99 @@
+//! Listing tools, and looking one up.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{self, Provider};
+use crate::protocol::{Array, Encode, Failure, JsonBuf};
+use crate::registry::{Profile, Registry, Tool};
+
+const MAX_MATCHES: usize = 20;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Query {
+    /// A toolset's name, or its server's.
+    pub toolset: Option<String>,
+    pub search: Option<String>,
+    pub profile: Option<String>,
+    pub format: Option<Format>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(into = "&str", try_from = "String")]
+pub enum Format {
+    Mcp,
+    Provider(Provider),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Listing {
+    /// An array, in the format that was asked for.
+    pub tools: JsonBuf,
+    /// What is missing from it, and why.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Described {
+    pub definition: JsonBuf,
+    /// `server.tool`, unless it is built in.
+    pub origin: Option<String>,
+}
+
+fn select<'a>(
+    registry: &'a Registry,
+    profile: Profile<'a>,
+    server: Option<&str>,
+    query: &Query,
+) -> Vec<&'a Arc<Tool>> {
+    let belongs = |tool: &Tool| server.is_none_or(|server| *tool.names.server == *server);
+    match &query.search {
+        Some(words) => registry.search(words, MAX_MATCHES, |tool| belongs(tool) && profile.shows(tool)),
+        // A list that is meant for a client or a model follows the profile's mode.
+        None if server.is_none() && (query.format.is_some() || query.profile.is_some()) => {
+            registry.listed_tools(profile)
+        }
+        None => registry.visible_tools(profile).filter(|tool| belongs(tool)).collect(),
+    }
+}
+
+fn render(tools: Vec<&Arc<Tool>>, format: Option<Format>) -> Listing {
+    match format {
+        Some(Format::Provider(provider)) => {
+            let export = model::export(provider, tools);
+            Listing { tools: export.tools, warnings: export.warnings }
+        }
+        Some(Format::Mcp) | None => Listing {
+            tools: Array(tools.iter().map(|tool| tool.definition())).into_buf(),
+            warnings: Vec::new(),
+        },
+    }
+}
+
+impl FromStr for Format {
+    type Err = Failure;
+
+    fn from_str(name: &str) -> Result<Self, Failure> {
+        if name == "mcp" { Ok(Self::Mcp) } else { name.parse().map(Self::Provider) }
+    }
+}
+
+impl TryFrom<String> for Format {
+    type Error = Failure;
+
+    fn try_from(name: String) -> Result<Self, Failure> {
+        name.parse()
+    }
+}
+
+impl From<Format> for &str {
+    fn from(format: Format) -> Self {
+        match format {
+            Format::Mcp => "mcp",
+            Format::Provider(provider) => provider.name(),
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! `hermesctl call`, and the way to a server that `read` and `prompt` share.
+
+mod form;
+mod progress;
+
+use serde_json::json;
+
+use self::form::Answers;
+use self::progress::Progress;
+use super::parameters::{self, Pair, Parameters};
+use super::session::{self, Listener};
+use super::{Args, Command, Context, Error, Flag, Outcome, Session, content, tools};
+use crate::model;
+use crate::protocol::{Encode, Failure, Json, JsonBuf, Kind, Object, Revision, RpcError};
+
+pub const TIMEOUT: Flag = Flag::value("timeout", "SECONDS", "Give up after this long");
+pub const ELICIT: Flag =
+    Flag::value("elicit", "defaults|decline|JSON", "Answer the server's forms without a terminal");
+
+pub const CALL: Command = Command {
+    name: "call",
+    operands: "TOOL [key=value | key:=JSON | key@=FILE]...",
+    summary: "Call a tool and print its result",
+    flags: &[
+        Flag::value("args", "JSON|-", "The arguments as a JSON object; - reads stdin"),
+        TIMEOUT,
+        ELICIT,
+        Flag::value("format", "model", "Print the result as a model would be given it"),
+    ],
+    run,
+};
+
+fn run(context: &Context, mut args: Args) -> Outcome {
+    match args.value("format") {
+        None => call(context, &mut args, None),
+        Some("model") => call(context, &mut args, Some("model")).map_err(|error| match error {
+            Error::Failed(failure) if !context.json => {
+                context.print_json(&model::form::failure(&failure));
+                Error::Reported(failure.kind)
+            }
+            error => error,
+        }),
+        Some(other) => Err(args.misuse(format_args!("--format can only be 'model', not '{other}'")).into()),
+    }
+}
+
+fn call(context: &Context, args: &mut Args, format: Option<&str>) -> Outcome {
+    let name = args.word("TOOL")?;
+    let pairs = args.rest()?.iter().map(|word| Pair::parse(word)).collect::<Result<Vec<_>, _>>()?;
+    let base = args.value("args").map(json_arguments).transpose()?;
+    let mut caller = Caller::connect(context, args)?;
+    let arguments = match base {
+        Some(base) if pairs.is_empty() => base,
+        base => {
+            let tool = tools::look_up(&mut caller.session, &name)?;
+            let parameters = Parameters::of(tool.definition.view().get("inputSchema"));
+            let base = base.as_ref().map(JsonBuf::view);
+            parameters::arguments(&parameters, base, &pairs, |warning| context.warn(warning)).map_err(
+                |failure| {
+                    Failure::new(failure.kind, format!("{failure}\nUsage: {name}{}", parameters.signature()))
+                },
+            )?
+        }
+    };
+    let params = Object::new().with("name", name.as_str()).with("arguments", &arguments);
+    let result = caller.request("tools/call", params, Object::new().with_some("format", format))?;
+    let failed = match format {
+        Some(_) => result.view().get("error").is_some(),
+        None => result.view().get("isError").is_some_and(Json::is_true),
+    };
+    if context.json || format.is_some() {
+        context.print_json(&result);
+    } else {
+        content::print_result(context, result.view());
+    }
+    if failed { Err(Error::Reported(Kind::ServerError)) } else { Ok(()) }
+}
+
+fn json_arguments(given: &str) -> Result<JsonBuf, Failure> {
+    let text = if given == "-" { parameters::read_text(given)? } else { given.to_owned() };
+    let problem = match JsonBuf::from_text(text.trim_start_matches('\u{feff}')) {
+        Ok(arguments) if arguments.view().is_object() => return Ok(arguments),
+        Ok(_) => "must be a JSON object".to_owned(),
+        Err(error) => format!("is {error}"),
+    };
+    Err(Failure::new(Kind::InvalidArguments, format!("--args {problem}")))
+}
+
+/// Makes requests for a command that has the flags [`TIMEOUT`] and [`ELICIT`].
+/// Ctrl-C needs no handler: the process ends, its socket closes, and the daemon cancels.
+pub struct Caller<'a> {
+    pub session: Session,
+    timeout: Option<f64>,
+    attendant: Attendant<'a>,
+}
+
+/// Shows progress and answers forms while a request is in flight.
+struct Attendant<'a> {
+    context: &'a Context,
+    answers: Answers,
+    progress: Option<Progress>,
+}
+
+impl<'a> Caller<'a> {
+    pub fn connect(context: &'a Context, args: &Args) -> Result<Self, Failure> {
+        let timeout = args.parsed::<f64>("timeout")?;
+        if timeout.is_some_and(|seconds| !seconds.is_finite() || seconds <= 0.0) {
+            return Err(args.misuse("--timeout must be a number of seconds above 0"));
+        }
+        let unattended = if context.interactive() { Answers::Ask } else { Answers::NobodyThere };
+        let answers = args.parsed("elicit")?.unwrap_or(unattended);
+        let mut session = context.mcp()?;
+        session.initialize(&JsonBuf::of(&json!({
+            "protocolVersion": Revision::NEWEST_LEGACY,
+            "capabilities": {"elicitation": {"form": {}, "url": {}}},
+            "clientInfo": {"name": "hermesctl", "version": env!("CARGO_PKG_VERSION")},
+        })))?;
+        Ok(Self {
+            session,
+            timeout,
+            attendant: Attendant { context, answers, progress: Progress::on_terminal() },
+        })
+    }
+
+    /// `options` are further members of `hermesd/request`.
+    pub fn request<'p>(
+        &mut self,
+        method: &str,
+        params: Object<'p>,
+        options: Object<'p>,
+    ) -> Result<JsonBuf, Failure> {
+        let wants_progress = self.attendant.progress.as_ref().map(|_| json!({"progressToken": 1}));
+        let request = options
+            .with("method", method)
+            .with("params", params)
+            .with_some("timeout", self.timeout.map(|seconds| json!(seconds)))
+            .with_some("_meta", wants_progress);
+        let outcome = self.session.request_with(session::REQUEST, request.into_draft(), &mut self.attendant);
+        self.attendant.clear_progress();
+        outcome
+    }
+}
+
+impl Attendant<'_> {
+    fn clear_progress(&mut self) {
+        if let Some(progress) = &mut self.progress {
+            progress.clear();
+        }
+    }
+}
+
+impl Listener for Attendant<'_> {
+    fn notified(&mut self, method: &str, params: Json) {
+        if let ("notifications/progress", Some(progress)) = (method, &mut self.progress) {
+            progress.show(params);
+        }
+    }
+
+    fn asked(&mut self, method: &str, params: Json) -> Result<Result<JsonBuf, RpcError>, Failure> {
+        self.clear_progress();
+        match method {
+            "elicitation/create" => self.answers.answer(self.context, params).map(Ok),
+            _ => ().asked(method, params),
+        }
+    }
+}

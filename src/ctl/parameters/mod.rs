@@ -1,0 +1,104 @@
+//! A schema's top-level parameters as a person meets them: in a signature, as `k=v`, in a form.
+
+mod pairs;
+mod shape;
+
+use serde_json::Value;
+
+pub use pairs::{Pair, arguments, read_text};
+pub use shape::Shape;
+
+use crate::protocol::Json;
+
+#[derive(Default)]
+pub struct Parameters {
+    pub list: Vec<Parameter>,
+    others: Others,
+}
+
+pub struct Parameter {
+    pub name: String,
+    pub required: bool,
+    pub title: Option<String>,
+    pub description: Option<String>,
+    pub default: Option<Value>,
+    pub shape: Shape,
+}
+
+/// What a schema says of keys that it does not list.
+#[derive(Default)]
+enum Others {
+    Forbidden,
+    #[default]
+    Unmentioned,
+    Welcome(Shape),
+}
+
+impl Parameters {
+    /// What can't be understood of `schema` is left for the server to check.
+    pub fn of(schema: Option<Json>) -> Self {
+        let root: Value = schema.and_then(|schema| schema.parse().ok()).unwrap_or_default();
+        let schema = shape::dereference(&root, &root);
+        let mut parameters = Self::default();
+        parameters.add(schema, &root, true);
+        for (keyword, binding) in [("allOf", true), ("anyOf", false), ("oneOf", false)] {
+            for branch in schema[keyword].as_array().into_iter().flatten() {
+                parameters.add(shape::dereference(branch, &root), &root, binding);
+            }
+        }
+        parameters.others = match &schema["additionalProperties"] {
+            _ if schema.get("patternProperties").is_some() => Others::Welcome(Shape::default()),
+            Value::Bool(false) => Others::Forbidden,
+            Value::Null if !parameters.list.is_empty() => Others::Unmentioned,
+            others => Others::Welcome(Shape::of(others, &root)),
+        };
+        parameters
+    }
+
+    /// Only a `binding` schema can require a parameter; one of several alternatives can't.
+    fn add(&mut self, schema: &Value, root: &Value, binding: bool) {
+        let required = schema["required"].as_array().filter(|_| binding).map_or(&[][..], Vec::as_slice);
+        for (name, property) in schema["properties"].as_object().into_iter().flatten() {
+            let shape = Shape::of(property, root);
+            if let Some(earlier) = self.list.iter_mut().find(|earlier| earlier.name == *name) {
+                if !binding {
+                    earlier.shape.widen(shape);
+                }
+                continue;
+            }
+            let keyword =
+                |keyword: &str| property.get(keyword).or(shape::dereference(property, root).get(keyword));
+            let text = |name: &str| keyword(name).and_then(Value::as_str).map(str::to_owned);
+            self.list.push(Parameter {
+                name: name.clone(),
+                required: required.iter().any(|required| required == name),
+                title: text("title"),
+                description: text("description"),
+                default: keyword("default").filter(|default| !default.is_null()).cloned(),
+                shape,
+            });
+        }
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Parameter> {
+        self.list.iter().find(|parameter| parameter.name == name)
+    }
+
+    /// `(path: string, depth?: integer)`
+    pub fn signature(&self) -> String {
+        let describe = |Parameter { name, required, shape, .. }: &Parameter| {
+            format!("{name}{}: {shape}", if *required { "" } else { "?" })
+        };
+        format!("({})", self.list.iter().map(describe).collect::<Vec<_>>().join(", "))
+    }
+}
+
+impl Parameter {
+    /// Whether leaving it out is a mistake.
+    pub fn is_needed(&self) -> bool {
+        self.required && self.default.is_none()
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,116 @@
+//! `k=v`, `k:=JSON` and `k@=FILE`, checked against a tool's parameters.
+
+use std::fs::File;
+use std::io::{self, Read};
+
+use super::{Others, Parameter, Parameters, Shape};
+use crate::protocol::{Array, Encode, Failure, Json, JsonBuf, Kind, Object};
+use crate::text::{closest, did_you_mean, truncate};
+
+const MAX_FILE_BYTES: u64 = 64 << 20;
+
+pub struct Pair {
+    key: String,
+    value: Given,
+}
+
+enum Given {
+    Text(String),
+    Json(JsonBuf),
+}
+
+fn invalid(message: String) -> Failure {
+    Failure::new(Kind::InvalidArguments, message)
+}
+
+impl Pair {
+    pub fn parse(word: &str) -> Result<Self, Failure> {
+        let split = word.split_once('=').filter(|(key, _)| !matches!(*key, "" | ":" | "@"));
+        let Some((key, text)) = split else {
+            let hint = if word.starts_with('{') { "; give a JSON object with --args" } else { "" };
+            let problem = format!("'{}' is not key=value, key:=JSON or key@=FILE{hint}", truncate(word, 60));
+            return Err(Failure::new(Kind::Usage, problem));
+        };
+        let (key, value) = if let Some(key) = key.strip_suffix(':') {
+            let json = JsonBuf::from_text(text);
+            (key, Given::Json(json.map_err(|error| invalid(format!("the value of '{key}' is {error}")))?))
+        } else if let Some(key) = key.strip_suffix('@') {
+            (key, Given::Text(read_text(text)?))
+        } else {
+            (key, Given::Text(text.to_owned()))
+        };
+        Ok(Self { key: key.to_owned(), value })
+    }
+}
+
+/// The content of a file, or of stdin for `-`.
+pub fn read_text(path: &str) -> Result<String, Failure> {
+    let read = || {
+        let source: Box<dyn Read> =
+            if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+        let mut bytes = Vec::new();
+        if source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+            return Err(io::Error::other(format!("it is over the limit of {} MiB", MAX_FILE_BYTES >> 20)));
+        }
+        String::from_utf8(bytes)
+            .map_err(|_| io::Error::other("it is not UTF-8 text; encode it as the tool expects"))
+    };
+    let name = if path == "-" { "standard input" } else { path };
+    read().map_err(|error| Failure::new(Kind::Usage, format!("can't read {name}: {error}")))
+}
+
+/// The arguments of a call: `pairs` laid over `base`. A `base` is sent unchecked, and may leave
+/// required parameters out, so that a wrong schema never stands between a person and a tool.
+pub fn arguments(
+    parameters: &Parameters,
+    base: Option<Json>,
+    pairs: &[Pair],
+    mut warn: impl FnMut(String),
+) -> Result<JsonBuf, Failure> {
+    let mut keys: Vec<&str> = Vec::new();
+    for pair in pairs {
+        if !keys.contains(&pair.key.as_str()) {
+            keys.push(&pair.key);
+        }
+    }
+    let unused = || parameters.list.iter().filter(|parameter| !keys.contains(&parameter.name.as_str()));
+    let mut object = Object::copy_of(base.unwrap_or(Json::EMPTY_OBJECT), &keys);
+    for key in &keys {
+        let unused_names = || unused().map(|parameter| parameter.name.as_str());
+        let unknown = || format!("there is no parameter '{key}'{}", did_you_mean(key, unused_names()));
+        let any = Shape::default();
+        let shape = match (parameters.get(key), &parameters.others) {
+            (Some(Parameter { shape, .. }), _) | (None, Others::Welcome(shape)) => shape,
+            (None, Others::Unmentioned) if closest(key, unused_names()).is_none() => {
+                warn(format!("{}; sending it anyway", unknown()));
+                &any
+            }
+            (None, _) => return Err(invalid(unknown())),
+        };
+        let given: Vec<_> = pairs.iter().filter(|pair| pair.key == *key).map(|pair| &pair.value).collect();
+        object =
+            object.with(key, value(shape, &given).map_err(|problem| invalid(format!("'{key}' {problem}")))?);
+    }
+    let missing: Vec<_> =
+        unused().filter(|parameter| parameter.is_needed()).map(|it| format!("'{}'", it.name)).collect();
+    if base.is_none() && !missing.is_empty() {
+        return Err(invalid(format!("missing {}", missing.join(", "))));
+    }
+    Ok(object.into_buf())
+}
+
+/// A key that is repeated builds a list.
+fn value(shape: &Shape, given: &[&Given]) -> Result<JsonBuf, String> {
+    let one = |shape: &Shape, given: &Given| match given {
+        Given::Text(text) => shape.parse(text),
+        Given::Json(json) => Ok(json.clone()),
+    };
+    match given {
+        [only] => one(shape, only),
+        _ if shape.takes_list() => {
+            let items: Result<Vec<_>, _> = given.iter().map(|item| one(shape.item(), item)).collect();
+            Ok(Array(items?).into_buf())
+        }
+        _ => Err("is given more than once, and does not take a list".into()),
+    }
+}

@@ -1,0 +1,72 @@
+//! `hermesctl resources` and `read`.
+
+use std::io::{self, IsTerminal};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::json;
+
+use super::call::{self, Caller};
+use super::{Args, Command, Context, Outcome, Table, content};
+use crate::protocol::{Failure, Json, Kind, List, Object};
+
+pub const RESOURCES: Command = Command {
+    name: "resources",
+    operands: "[SERVER]",
+    summary: "List resources and resource templates",
+    flags: &[],
+    run: list,
+};
+
+pub const READ: Command = Command {
+    name: "read",
+    operands: "SERVER URI",
+    summary: "Print a resource",
+    flags: &[call::TIMEOUT, call::ELICIT],
+    run: read,
+};
+
+fn list(context: &Context, mut args: Args) -> Outcome {
+    let server = args.optional_word()?;
+    args.finish()?;
+    let listing = context.mcp()?.request("hermesd/resources", &json!({"server": server}))?;
+    if context.json {
+        context.print_json(&listing);
+        return Ok(());
+    }
+    let mut table = Table::new(&["SERVER", "URI", "NAME"]);
+    for list in [List::Resources, List::Templates] {
+        for item in listing.view().get(list.member()).into_iter().flat_map(Json::items) {
+            table.row(["server", list.key(), "name"].map(|key| item.get_str(key).unwrap_or_default()));
+        }
+    }
+    context.print_table_or(&table, "There are no resources.");
+    Ok(())
+}
+
+fn read(context: &Context, mut args: Args) -> Outcome {
+    let (server, uri) = (args.word("SERVER")?, args.word("URI")?);
+    args.finish()?;
+    let (params, options) =
+        (Object::new().with("uri", uri.as_str()), Object::new().with("server", server.as_str()));
+    let result = Caller::connect(context, &args)?.request("resources/read", params, options)?;
+    let contents: Vec<_> = result.view().get("contents").into_iter().flat_map(Json::items).collect();
+    match contents[..] {
+        _ if context.json => context.print_json(&result),
+        [only] if !io::stdout().is_terminal() => context.write(&bytes(only)?),
+        _ => contents.iter().for_each(|part| content::print_resource(context, *part)),
+    }
+    Ok(())
+}
+
+/// Exactly what the resource holds, so that redirecting makes a copy of it.
+fn bytes(resource: Json) -> Result<Vec<u8>, Failure> {
+    if let Some(text) = resource.get_str("text") {
+        return Ok(text.into_owned().into_bytes());
+    }
+    let mut base64 = resource.get_str("blob").unwrap_or_default().into_owned();
+    base64.retain(|character| !character.is_ascii_whitespace());
+    STANDARD.decode(base64).map_err(|error| {
+        Failure::new(Kind::ServerError, format!("the server's data is not base64 ({error}); --json shows it"))
+    })
+}
