@@ -69,6 +69,12 @@ impl Diagnostic {
         Self { severity: Severity::Warning, ..Self::error(file, position, message) }
     }
 
+    /// `file:line:column`, or just the file.
+    pub fn place(&self) -> String {
+        let position = self.position.map(|Position { line, column }| format!(":{line}:{column}"));
+        format!("{}{}", self.file.display(), position.unwrap_or_default())
+    }
+
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error
     }
@@ -76,11 +82,7 @@ impl Diagnostic {
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.file.display())?;
-        if let Some(Position { line, column }) = self.position {
-            write!(f, ":{line}:{column}")?;
-        }
-        write!(f, ": {}", self.message)
+        write!(f, "{}: {}", self.place(), self.message)
     }
 }
 

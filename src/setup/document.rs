@@ -1,6 +1,8 @@
 //! A config file's text under edit. Every change is parsed again, and kept only if it means what
 //! was intended and nothing more.
 
+use std::path::Path;
+
 use super::config_error;
 use super::splice::{self, Holder, Place};
 use crate::config::node::{Member, Node, Style};
@@ -9,6 +11,7 @@ use crate::protocol::{Failure, Kind};
 use crate::text;
 
 const SERVERS: &str = "mcp_servers";
+const SETTINGS: &str = "hermesd";
 const ENABLED: &str = "enabled";
 
 /// Each way to write a switch, as on and off.
@@ -22,7 +25,12 @@ pub struct Document {
 }
 
 impl Document {
-    pub fn parse(source: Source) -> Result<Self, Failure> {
+    /// A missing file reads as an empty one.
+    pub fn read(path: &Path) -> Result<Self, Failure> {
+        Self::parse(Source::read_or_empty(path).map_err(config_error)?)
+    }
+
+    pub(super) fn parse(source: Source) -> Result<Self, Failure> {
         let root = source.parse_yaml().map_err(config_error)?;
         let is_usable = |node: &Node| node.is_map() || node.is_null();
         if !is_usable(&root) || !root.get(SERVERS).is_none_or(is_usable) {
@@ -59,13 +67,18 @@ impl Document {
     pub fn add_server(&mut self, name: &str, entry: Node) -> Result<(), Failure> {
         self.require_free(name)?;
         if self.root.member(SERVERS).is_none() {
-            return self.add_section(SERVERS, Node::map([(name, entry)]));
+            return self.insert(&[], SERVERS, Node::map([(name, entry)]), Place::Last);
         }
         self.insert(&[SERVERS], name, entry, Place::Last)
     }
 
-    pub fn add_section(&mut self, key: &str, value: Node) -> Result<(), Failure> {
-        self.insert(&[], key, value, Place::Last)
+    /// The `hermesd:` section.
+    pub fn settings(&self) -> Option<&Node> {
+        self.root.get(SETTINGS)
+    }
+
+    pub fn add_settings(&mut self, settings: Node) -> Result<(), Failure> {
+        self.insert(&[], SETTINGS, settings, Place::Last)
     }
 
     pub fn remove_server(&mut self, name: &str) -> Result<(), Failure> {
@@ -108,7 +121,7 @@ impl Document {
 
     /// `None` when the value is a variable, or no switch at all.
     fn is_enabled(&self, name: &str) -> Result<Option<bool>, Failure> {
-        let default = || self.root.get("hermesd")?.get("defaults")?.get(ENABLED);
+        let default = || self.settings()?.get("defaults")?.get(ENABLED);
         let switch = self.server(name)?.get(ENABLED).or_else(default);
         Ok(switch.map_or(Some(true), |switch| scalar::boolean(switch.text()?)))
     }

@@ -34,6 +34,7 @@ pub struct Origin {
 /// One server of an [`Origin`].
 pub struct Offer {
     pub name: String,
+    /// Null if there is nothing that we could run.
     pub entry: Node,
     pub warnings: Vec<String>,
     /// Why it is not added.
@@ -111,6 +112,11 @@ impl Origin {
             }
             self.servers.push(offer);
         }
+    }
+
+    /// Whether the client still runs a server itself.
+    pub fn has_own_servers(&self) -> bool {
+        self.servers.iter().any(|offer| !offer.entry.is_null())
     }
 
     pub fn added(&self) -> impl Iterator<Item = &Offer> {

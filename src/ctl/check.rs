@@ -1,0 +1,129 @@
+//! `hermesctl check`: all that can be known to be wrong without starting anything.
+
+use serde_json::json;
+
+use super::status::count;
+use super::{Args, Command, Context, Error, Outcome, Style};
+use crate::config::{self, Config, Diagnostic, EntryState, HttpConfig, Source, Transport};
+use crate::protocol::{Failure, Kind};
+use crate::security::permissions;
+use crate::{net, text};
+
+pub const CHECK: Command = Command {
+    name: "check",
+    operands: "",
+    summary: "Validate the config file, without a daemon",
+    flags: &[],
+    run,
+};
+
+fn run(context: &Context, args: Args) -> Outcome {
+    args.finish()?;
+    let paths = context.paths()?;
+    let mut config = config::inspect(paths).unwrap_or_else(|unreadable| Config {
+        file: paths.config_file(),
+        diagnostics: vec![unreadable],
+        ..Config::default()
+    });
+    config.diagnostics.extend(unusable_remotes(&config));
+    text::set_secrets(&config.secrets);
+    for diagnostic in &mut config.diagnostics {
+        diagnostic.message = text::redact(&diagnostic.message).into_owned();
+    }
+    let exposed = permissions::check(paths, &config);
+    let errors: Vec<_> = config.diagnostics.iter().filter(|diagnostic| diagnostic.is_error()).collect();
+    if context.json {
+        print_json(context, &config, &errors, &exposed);
+    } else {
+        config.diagnostics.iter().for_each(|diagnostic| report(context, diagnostic));
+        exposed.iter().for_each(|warning| context.warn(warning));
+        context.print(summary(
+            &config,
+            errors.len(),
+            config.diagnostics.len() - errors.len() + exposed.len(),
+        ));
+    }
+    if errors.is_empty() { Ok(()) } else { Err(Error::Reported(Kind::Config)) }
+}
+
+/// What only the HTTP client can judge: the URL in full, and the certificates and keys.
+fn unusable_remotes(config: &Config) -> Vec<Diagnostic> {
+    let problem = |http: &HttpConfig| match net::Url::parse(&http.url) {
+        Err(error) => Some(format!("`url` cannot be used: {error}")),
+        Ok(_) => net::check_tls(&http.tls).err().map(|error| error.to_string()),
+    };
+    let root = Source::read_or_empty(&config.file).and_then(|source| source.parse_yaml()).unwrap_or_default();
+    let diagnostics = config.servers.iter().filter_map(|entry| {
+        let Transport::Http(http) = &entry.config()?.transport else { return None };
+        let position = root.get("mcp_servers")?.member(&entry.name).map(|member| member.key.position);
+        let error = Diagnostic::error(&config.file, position, problem(http)?);
+        Some(Diagnostic { server: Some(entry.name.clone()), ..error })
+    });
+    diagnostics.collect()
+}
+
+/// In the form that compilers use, so that an editor can jump to the place.
+pub fn report(context: &Context, diagnostic: &Diagnostic) {
+    let style = if diagnostic.is_error() { Style::Bad } else { Style::Caution };
+    let server = diagnostic.server.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+    context.note_styled(&[
+        (Style::Bold, &format!("{}: ", diagnostic.place())),
+        (style, diagnostic.severity.name()),
+        (Style::Plain, &text::escape_line(&format!(": {server}{}", diagnostic.message))),
+    ]);
+}
+
+fn summary(config: &Config, errors: usize, warnings: usize) -> String {
+    let configured = config.servers.len() - usize::from(config.host_stands_in);
+    let mut facts = vec![match config.host_stands_in {
+        true => "no server, so the bundled `host` runs".to_owned(),
+        false => count(configured, "server"),
+    }];
+    if config.fatal_error().is_some() {
+        facts = vec!["cannot be used".to_owned()];
+    }
+    facts.extend(
+        [(errors, "error"), (warnings, "warning")]
+            .iter()
+            .filter(|(n, _)| *n > 0)
+            .map(|(n, noun)| count(*n, noun)),
+    );
+    if errors + warnings == 0 {
+        facts.push("no problems".to_owned());
+    }
+    format!("{}: {}", config.file.display(), facts.join(", "))
+}
+
+fn print_json(context: &Context, config: &Config, errors: &[&Diagnostic], exposed: &[String]) {
+    let servers = config.servers.iter().map(|entry| {
+        let state = match entry.state {
+            EntryState::Disabled => "disabled",
+            EntryState::Enabled(_) if !errors.iter().any(|e| e.server.as_ref() == Some(&entry.name)) => {
+                "enabled"
+            }
+            _ => "invalid",
+        };
+        json!({"name": entry.name, "state": state, "transport": entry.transport.map(|kind| kind.name())})
+    });
+    let diagnostics = config.diagnostics.iter().map(|diagnostic| {
+        json!({
+            "severity": diagnostic.severity.name(),
+            "file": diagnostic.file.to_string_lossy(),
+            "line": diagnostic.position.map(|position| position.line),
+            "column": diagnostic.position.map(|position| position.column),
+            "server": diagnostic.server,
+            "message": diagnostic.message,
+        })
+    });
+    let exposed = exposed.iter().map(|message| json!({"severity": "warning", "message": message}));
+    let mut report = json!({
+        "config": config.file.to_string_lossy(),
+        "servers": servers.collect::<Vec<_>>(),
+        "diagnostics": diagnostics.chain(exposed).collect::<Vec<_>>(),
+    });
+    if !errors.is_empty() {
+        let lines: Vec<_> = errors.iter().map(ToString::to_string).collect();
+        report["error"] = json!(Failure::new(Kind::Config, lines.join("\n")));
+    }
+    context.print_json(&report);
+}

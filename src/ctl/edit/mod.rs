@@ -1,0 +1,142 @@
+//! `hermesctl add`, `remove`, `enable` and `disable`.
+
+mod target;
+
+use std::path::{self, Path};
+
+pub use target::{Target, preview};
+
+use super::{Args, Command, Context, Flag, Outcome};
+use crate::config::node::Node;
+use crate::config::{escape_variables, user_home};
+use crate::protocol::Failure;
+use crate::setup::{self, Keys};
+
+pub const NO_CONNECT: Flag = Flag::switch("no-connect", "Only save the entry; do not wait for the server");
+
+pub const ADD: Command = Command {
+    name: "add",
+    operands: "NAME (--url URL | -- COMMAND...)",
+    summary: "Add a server to the config file, and connect",
+    flags: &[
+        Flag::value("url", "URL", "The address of a remote server"),
+        Flag::value("header", "NAME:VALUE", "Send this header to it; may be repeated"),
+        Flag::value("transport", "http|sse", "Its transport, if it must not be detected"),
+        Flag::value("auth", "oauth", "Log in to it with OAuth"),
+        Flag::value("env", "NAME=VALUE", "Set this variable for the command; may be repeated"),
+        Flag::value("cwd", "PATH", "Run the command in this folder"),
+        Flag::value("timeout", "SECONDS", "How long a call may take"),
+        NO_CONNECT,
+    ],
+    run: add,
+};
+
+pub const REMOVE: Command = Command {
+    name: "remove",
+    operands: "SERVER",
+    summary: "Take a server out of the config file",
+    flags: &[],
+    run: remove,
+};
+
+pub const ENABLE: Command = Command {
+    name: "enable",
+    operands: "SERVER",
+    summary: "Switch a disabled server on",
+    flags: &[],
+    run: |context, args| switch(context, args, true),
+};
+
+pub const DISABLE: Command = Command {
+    name: "disable",
+    operands: "SERVER",
+    summary: "Switch a server off, and keep its entry",
+    flags: &[],
+    run: |context, args| switch(context, args, false),
+};
+
+fn add(context: &Context, mut args: Args) -> Outcome {
+    let name = args.word("NAME")?;
+    let words = args.rest()?;
+    let mut entry = match (args.value("url"), words.split_first()) {
+        (Some(url), None) => remote(&args, url)?,
+        (None, Some((program, _))) if program.contains("://") => {
+            return Err(args.misuse("to add a remote server, put --url before its address").into());
+        }
+        (None, Some((program, arguments))) => local(&args, program, arguments)?,
+        _ => return Err(args.misuse("give either --url URL or -- COMMAND").into()),
+    };
+    entry.set("timeout", args.value("timeout").map(Node::bare));
+    Target::of(context)?.add(&name, entry.build(), !args.has(NO_CONNECT.name))
+}
+
+fn remote(args: &Args, url: &str) -> Result<Keys, Failure> {
+    refuse(args, &["env", "cwd"], "a command")?;
+    let mut entry = Keys::default();
+    entry.set("url", Node::from(url));
+    entry.set("transport", args.value("transport").map(Node::from));
+    entry.set("headers", pairs(args, "header", &[':', '='])?);
+    entry.set("auth", args.value("auth").map(Node::from));
+    Ok(entry)
+}
+
+/// The command is typed in one folder and will be run from another, so relative paths are pinned.
+fn local(args: &Args, program: &str, arguments: &[String]) -> Result<Keys, Failure> {
+    refuse(args, &["header", "transport", "auth"], "--url")?;
+    let pinned = |path: &Path| -> Result<Node, Failure> {
+        let text = path.to_string_lossy();
+        if text.starts_with(['~', '$']) {
+            return Ok((*text).into());
+        }
+        let absolute =
+            path::absolute(path).map_err(|error| args.misuse(format_args!("'{text}': {error}")))?;
+        Ok(escape_variables(&absolute.to_string_lossy()).as_str().into())
+    };
+    let is_relative_file = |word: &String| {
+        let path = Path::new(word);
+        path.is_relative() && path.exists() && (word.contains(['.', '/']) || path.is_file())
+    };
+    let here = std::env::current_dir().ok().filter(|here| Some(here) != user_home().as_ref());
+    let cwd = args.path("cwd").or(here.filter(|_| arguments.iter().any(is_relative_file)));
+
+    let mut entry = Keys::default();
+    entry.set("command", if program.contains('/') { pinned(program.as_ref())? } else { program.into() });
+    entry.set("args", arguments.iter().map(|word| Node::from(word.as_str())).collect::<Node>());
+    entry.set("env", pairs(args, "env", &['='])?);
+    entry.set("cwd", cwd.as_deref().map(pinned).transpose()?);
+    Ok(entry)
+}
+
+fn refuse(args: &Args, flags: &[&str], needed: &str) -> Result<(), Failure> {
+    let stray = flags.iter().find(|flag| args.has(flag));
+    stray.map_or(Ok(()), |flag| Err(args.misuse(format_args!("--{flag} goes with {needed}"))))
+}
+
+/// The values of a repeated flag, each split at the first of `separators`.
+pub fn pairs(args: &Args, flag: &str, separators: &[char]) -> Result<Node, Failure> {
+    let pairs = args.values(flag).map(|pair| match pair.split_once(separators) {
+        Some((name, value)) => Ok((name.trim(), value.trim_start().into())),
+        None => Err(args.misuse(format_args!("--{flag} takes NAME{}VALUE", separators[0]))),
+    });
+    Ok(Node::map(pairs.collect::<Result<Vec<_>, _>>()?))
+}
+
+fn remove(context: &Context, mut args: Args) -> Outcome {
+    let name = args.word("SERVER")?;
+    args.finish()?;
+    let target = Target::of(context)?;
+    setup::edit_config(&target.file, |document| document.remove_server(&name))?;
+    target.say(format_args!("Removed {name} from {}.", target.file.display()));
+    target.conclude(&name, true)
+}
+
+fn switch(context: &Context, mut args: Args, enabled: bool) -> Outcome {
+    let name = args.word("SERVER")?;
+    args.finish()?;
+    let target = Target::of(context)?;
+    let changed = setup::edit_config(&target.file, |document| document.set_enabled(&name, enabled))?;
+    let (when, state) =
+        (if changed { "now" } else { "already" }, if enabled { "enabled" } else { "disabled" });
+    target.say(format_args!("{name} is {when} {state} in {}.", target.file.display()));
+    target.conclude(&name, changed)
+}

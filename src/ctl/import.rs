@@ -1,0 +1,169 @@
+//! `hermesctl import`.
+
+use std::path::{self, Path};
+
+use serde_json::json;
+
+use super::edit::{Target, preview};
+use super::status::count;
+use super::{Args, Command, Context, Flag, Outcome, Style, check};
+use crate::config::Config;
+use crate::protocol::{Failure, Kind};
+use crate::setup::import::{self, Client, Found, Origin};
+use crate::setup::{self, Document};
+use crate::text;
+
+pub const IMPORT: Command = Command {
+    name: "import",
+    operands: "[FILE]",
+    summary: "Copy the servers that other clients have",
+    flags: &[
+        Flag::switch("dry-run", "Show what would be added, and change nothing"),
+        Flag::value("from", "CLIENT", "Read only this client's config, or read FILE as its"),
+    ],
+    run,
+};
+
+fn run(context: &Context, mut args: Args) -> Outcome {
+    let named = args.optional_path().map(path::absolute).transpose().map_err(|error| args.misuse(error))?;
+    let client: Option<Client> = args.parsed("from")?;
+    args.finish()?;
+    let mut target = Target::of(context)?;
+    let mut origins = match &named {
+        Some(file) => vec![read_named(file, client)?],
+        None => read_usual(context, &target, client)?,
+    };
+    let hermes_config = target.paths.hermes_config_file();
+    let is_hermes_config =
+        |file: &Path| file.canonicalize().is_ok_and(|file| hermes_config.canonicalize().ok() == Some(file));
+
+    // Hermes Agent can become our client only once its servers have left its file for ours.
+    let mut left_behind = None;
+    if target.paths.named_config.is_none()
+        && target.file == hermes_config
+        && origins.iter().any(|o| is_hermes_config(&o.path))
+    {
+        left_behind = Some(target.read()?);
+        target.file = target.paths.own_config_file();
+    }
+    let host_stood_in =
+        target.interpret(&left_behind.clone().map_or_else(|| target.read(), Ok)?)?.host_stands_in;
+    let mut merge = |document: &mut Document| {
+        import::merge(document, &mut origins)?;
+        if let Some(settings) = left_behind.as_ref().and_then(Document::settings)
+            && document.settings().is_none()
+            && !document.servers().is_empty()
+        {
+            document.add_settings(settings.clone())?;
+        }
+        target.interpret(document)
+    };
+    let dry_run = args.has("dry-run");
+    let config = if dry_run { merge(&mut target.read()?)? } else { setup::edit_config(&target.file, merge)? };
+
+    let added = origins.iter().flat_map(Origin::added).count();
+    if context.json {
+        print_json(context, &target, &origins, &config, dry_run);
+    } else {
+        origins.iter().for_each(|origin| print_origin(context, origin, &config));
+        let verb = if dry_run { "Would add" } else { "Added" };
+        context.print(format_args!("{verb} {} to {}.", count(added, "server"), target.file.display()));
+        print_pointers(context, &target, &origins);
+    }
+    if added > 0 && !dry_run {
+        if host_stood_in && config.server("host").is_none() {
+            target.note_host_displaced();
+        }
+        target.reload()?;
+    }
+    Ok(())
+}
+
+fn read_named(file: &Path, client: Option<Client>) -> Result<Origin, Failure> {
+    let problem = match Origin::read(file, client, Found::ByName)? {
+        Some(origin) if !origin.servers.is_empty() => return Ok(origin),
+        Some(_) => "has no MCP servers under `mcpServers`, `servers`, `mcp` or `mcp_servers`",
+        None => "does not exist",
+    };
+    Err(Failure::new(Kind::Config, format!("{} {problem}", file.display())))
+}
+
+/// A file that cannot be read costs only its own servers.
+fn read_usual(context: &Context, target: &Target, only: Option<Client>) -> Result<Vec<Origin>, Failure> {
+    let files = import::usual_files(&target.paths)
+        .into_iter()
+        .filter(|(client, _)| only.is_none_or(|only| only == *client));
+    let (mut origins, mut failures) = (Vec::new(), Vec::new());
+    for (client, file) in files {
+        match Origin::read(&file, Some(client), Found::InUsualPlace) {
+            Ok(origin) => {
+                origins.extend(origin.filter(|origin| origin.servers.len() + origin.in_projects > 0))
+            }
+            Err(failure) => failures.push(failure),
+        }
+    }
+    let fatal = if origins.is_empty() { failures.pop() } else { None };
+    failures.iter().for_each(|failure| context.warn(format_args!("skipped {}", failure.message)));
+    if origins.is_empty() && fatal.is_none() {
+        context.note("No other client's servers were found. A project's file must be named: hermesctl import .mcp.json");
+    }
+    fatal.map_or(Ok(origins), Err)
+}
+
+fn print_origin(context: &Context, origin: &Origin, config: &Config) {
+    let path = origin.path.display();
+    context.print_styled(&[(Style::Bold, origin.client.title()), (Style::Plain, &format!(" ({path})"))]);
+    for offer in &origin.servers {
+        if let Some(reason) = &offer.skipped {
+            context.print_styled(&[(
+                Style::Dim,
+                &text::escape_line(&format!("  {} is skipped: {reason}", offer.name)),
+            )]);
+            continue;
+        }
+        context.print(preview(&offer.name, &offer.entry));
+        offer.warnings.iter().for_each(|warning| context.warn(format_args!("{}: {warning}", offer.name)));
+        let diagnostics =
+            config.diagnostics.iter().filter(|diagnostic| diagnostic.server.as_ref() == Some(&offer.name));
+        diagnostics.for_each(|diagnostic| check::report(context, diagnostic));
+    }
+    if origin.in_projects > 0 {
+        let servers = count(origin.in_projects, "server");
+        context.note(format_args!(
+            "  Left out: {servers} of single projects. For those too: hermesctl import {path}"
+        ));
+    }
+    context.print("");
+}
+
+fn print_pointers(context: &Context, target: &Target, origins: &[Origin]) {
+    for origin in origins.iter().filter(|origin| origin.path != target.file && origin.has_own_servers()) {
+        let (client, path) = (origin.client, origin.path.display());
+        context.print(format_args!(
+            "\nFor {} to use hermesd, replace the servers in {path} with:",
+            client.title()
+        ));
+        context.print(client.pointer(&target.paths));
+    }
+}
+
+fn print_json(context: &Context, target: &Target, origins: &[Origin], config: &Config, dry_run: bool) {
+    let server = |offer: &import::Offer| {
+        let is_its =
+            |server: &Option<String>| offer.skipped.is_none() && server.as_ref() == Some(&offer.name);
+        let problems = config.diagnostics.iter().filter(|d| is_its(&d.server)).map(|d| &d.message);
+        let warnings: Vec<_> =
+            offer.warnings.iter().chain(problems).map(|warning| text::redact(warning)).collect();
+        json!({"name": offer.name, "added": offer.skipped.is_none(), "skipped": offer.skipped, "warnings": warnings})
+    };
+    let sources = origins.iter().map(|origin| {
+        json!({
+            "client": origin.client.name(),
+            "file": origin.path.to_string_lossy(),
+            "servers": origin.servers.iter().map(server).collect::<Vec<_>>(),
+            "pointer": origin.client.pointer(&target.paths),
+        })
+    });
+    let file = target.file.to_string_lossy();
+    context.print_json(&json!({"config": file, "dry_run": dry_run, "sources": sources.collect::<Vec<_>>()}));
+}

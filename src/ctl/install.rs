@@ -1,0 +1,171 @@
+//! `hermesctl catalog` and `install`.
+
+use std::collections::BTreeMap;
+use std::path::{self, Path};
+
+use serde_json::json;
+
+use super::edit::{self, NO_CONNECT, Target, preview};
+use super::{Args, Cell, Command, Context, Flag, Outcome, Style, Table};
+use crate::config::node::Node;
+use crate::config::{Variables, expand_tilde, scalar};
+use crate::protocol::{Failure, Kind};
+use crate::setup;
+use crate::setup::catalog::{self, Installation, Manifest, Need};
+use crate::text::did_you_mean;
+
+pub const CATALOG: Command = Command {
+    name: "catalog",
+    operands: "",
+    summary: "List the servers that can be installed",
+    flags: &[],
+    run: list,
+};
+
+pub const INSTALL: Command = Command {
+    name: "install",
+    operands: "NAME",
+    summary: "Add a server from the catalog, and connect",
+    flags: &[
+        Flag::value("set", "NAME=VALUE", "Answer one of its questions; may be repeated"),
+        Flag::switch("yes", "Ask nothing: go ahead, and take the defaults").short('y'),
+        NO_CONNECT,
+    ],
+    run: install,
+};
+
+fn manifests(context: &Context) -> BTreeMap<String, Manifest> {
+    let (manifests, warnings) = catalog::load();
+    warnings.iter().for_each(|warning| context.warn(warning));
+    manifests
+}
+
+fn list(context: &Context, args: Args) -> Outcome {
+    args.finish()?;
+    let manifests = manifests(context);
+    // The catalog is worth seeing even to one who cannot read the config.
+    let document = Target::of(context).and_then(|target| target.read()).ok();
+    let is_installed = |name: &str| document.as_ref().is_some_and(|document| document.has_server(name));
+    if context.json {
+        let rows = manifests.values().map(|Manifest { name, description, source, .. }| {
+            json!({"name": name, "description": description, "source": source, "installed": is_installed(name)})
+        });
+        context.print_json(&rows.collect::<Vec<_>>());
+        return Ok(());
+    }
+    let mut table = Table::new(&["NAME", "INSTALLED", "DESCRIPTION"]);
+    for Manifest { name, description, .. } in manifests.values() {
+        let installed = if is_installed(name) { Cell::styled(Style::Good, "yes") } else { "-".into() };
+        table.row([name.as_str().into(), installed, description.as_str().into()]);
+    }
+    context.print_table(&table);
+    Ok(())
+}
+
+fn install(context: &Context, mut args: Args) -> Outcome {
+    let word = args.word("NAME")?;
+    args.finish()?;
+    let (name, manifests) = (word.strip_prefix("official/").unwrap_or(&word), manifests(context));
+    let manifest = manifests.get(name).ok_or_else(|| {
+        let hint = did_you_mean(name, manifests.keys());
+        Failure::new(Kind::UnknownServer, format!("the catalog has no '{name}'{hint}; see hermesctl catalog"))
+    })?;
+    let target = Target::of(context)?;
+    target.read()?.require_free(name)?;
+    // Find out that sudo is needed before asking anything.
+    setup::edit_config(&target.file, |_| Ok(()))?;
+
+    context.note_styled(&[(Style::Bold, name), (Style::Plain, &format!(": {}", manifest.description))]);
+    manifest.source.iter().for_each(|source| context.note(format_args!("From {source}")));
+    let installation = interview(context, &args, manifest, &target)?;
+    let entry = installation.entry();
+    show(context, &installation, &entry);
+    confirm(context, &args, manifest)?;
+
+    if let Some(checkout) = &manifest.checkout {
+        checkout.prepare(&installation.folder())?;
+    }
+    let (secrets, env_file) = (installation.secrets(), target.paths.env_file());
+    setup::save_variables(&env_file, &secrets)?;
+    secrets.iter().for_each(|(name, _)| target.say(format_args!("Saved {name} in {}.", env_file.display())));
+    let outcome = target.add(name, entry, !args.has(NO_CONNECT.name));
+    manifest.post_install.iter().for_each(|advice| context.note(advice));
+    outcome
+}
+
+fn interview<'a>(
+    context: &Context,
+    args: &Args,
+    manifest: &'a Manifest,
+    target: &'a Target,
+) -> Result<Installation<'a>, Failure> {
+    let given = edit::pairs(args, "set", &['='])?;
+    let names = || manifest.needs.iter().map(|need| need.name.as_str());
+    if let Some(stray) = given.members().iter().find(|member| !names().any(|name| name == member.name())) {
+        let hint = did_you_mean(stray.name(), names());
+        return Err(args.misuse(format_args!("{} does not ask for {}{hint}", manifest.name, stray.name())));
+    }
+    let (variables, _) = Variables::load(&target.paths.env_file());
+    let mut installation = Installation::new(manifest, &target.paths.home);
+    for need in &manifest.needs {
+        let known = given.get(&need.name).and_then(Node::text).or(variables.get(&need.name));
+        let answer = match known.filter(|value| !value.is_empty()) {
+            Some(value) => Some(value.to_owned()),
+            None if args.has("yes") => None,
+            None => ask(context, need)?,
+        };
+        match answer.or(need.default.clone()) {
+            Some(path) if need.is_path => installation.answer(need, existing_path(args, &path)?),
+            Some(value) => installation.answer(need, value),
+            None if need.required => {
+                let (name, prompt) = (&need.name, &need.prompt);
+                return Err(
+                    args.misuse(format_args!("{name} is needed ({prompt}); give it with --set {name}=VALUE"))
+                );
+            }
+            None => {}
+        }
+    }
+    Ok(installation)
+}
+
+fn ask(context: &Context, need: &Need) -> Result<Option<String>, Failure> {
+    let usual = need.default.as_deref().or((!need.required).then_some("optional"));
+    let prompt = format!("{}{}: ", need.prompt, usual.map(|usual| format!(" [{usual}]")).unwrap_or_default());
+    let answer = if need.secret { context.ask_secret(&prompt)? } else { context.ask(&prompt)? };
+    Ok(answer.filter(|answer| !answer.is_empty()))
+}
+
+fn existing_path(args: &Args, answer: &str) -> Result<String, Failure> {
+    let found =
+        path::absolute(expand_tilde(Path::new(answer))).and_then(|path| path.metadata().map(|_| path));
+    found
+        .map(|path| path.display().to_string())
+        .map_err(|error| args.misuse(format_args!("'{answer}': {error}")))
+}
+
+fn show(context: &Context, installation: &Installation, entry: &Node) {
+    if let Some(checkout) = &installation.manifest.checkout {
+        let folder = installation.folder();
+        context.note(format_args!(
+            "It clones {} at {} into {}",
+            checkout.url,
+            checkout.revision,
+            folder.display()
+        ));
+        checkout.bootstrap.iter().for_each(|line| context.note(format_args!("  and there runs: {line}")));
+    }
+    context.note(format_args!("Its entry will be:\n{}", preview(&installation.manifest.name, entry)));
+}
+
+/// In a script, naming the server is consent to run it, but not to run a manifest's shell commands.
+fn confirm(context: &Context, args: &Args, manifest: &Manifest) -> Result<(), Failure> {
+    let runs_shell = manifest.checkout.as_ref().is_some_and(|checkout| !checkout.bootstrap.is_empty());
+    if args.has("yes") || !(context.interactive() || runs_shell) {
+        return Ok(());
+    }
+    match context.ask("Go ahead? [y/N] ")?.as_deref().and_then(scalar::boolean) {
+        Some(true) => Ok(()),
+        _ => Err(Failure::new(Kind::Usage, "nothing is installed; answer yes, or pass --yes")),
+    }
+}
