@@ -2,6 +2,8 @@
 
 mod diagnostic;
 pub mod dotenv;
+#[cfg(test)]
+mod manual_tests;
 pub mod node;
 mod paths;
 mod read;

@@ -1,0 +1,111 @@
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::json;
+
+use super::*;
+
+/// Adds a manifest to the user's own catalog.
+fn offer(home: &Home, name: &str, rest: &str) {
+    let manifest = format!("manifest_version: 1\nname: {name}\ndescription: For a test\n{rest}");
+    home.write(&format!("optional/{name}/manifest.yaml"), manifest);
+    home.set_env("HERMES_OPTIONAL_MCPS", home.path("optional").display());
+}
+
+const ASKING: &str = "
+transport: {type: stdio, command: notes, args: ['--team=${NOTES_TEAM}']}
+auth:
+  type: api_key
+  env:
+    - {name: NOTES_TEAM, prompt: Which team, secret: false, default: ops}
+    - {name: NOTES_TOKEN, prompt: Your token}
+    - {name: NOTES_EXTRA, required: false}
+tools: {default_enabled: [echo]}
+post_install: Have fun.
+";
+
+#[test]
+fn the_catalog_lists_ours_and_the_users() {
+    let home = Home::new();
+    offer(&home, "notes", ASKING);
+    offer(&home, "broken", "transport: {type: pigeon}");
+    let output = home.ctl(&["catalog", "--json"]).ok();
+    let names: Vec<_> = output.json().as_array().unwrap().iter().map(|row| row["name"].clone()).collect();
+    assert_eq!(names, ["bridge", "fetch", "filesystem", "git", "host", "memory", "notes", "time"]);
+    assert_mentions(&output.stderr, &["broken/manifest.yaml:4:", "stdio or http"]);
+    assert_mentions(home.ctl(&["install", "memroy"]).exits(2).stderr, &["did you mean 'memory'"]);
+}
+
+#[test]
+fn host_can_run_beside_other_servers() {
+    let home = Home::new();
+    home.add("a", Script::new());
+    assert_mentions(home.ctl(&["install", "official/host"]).text(), &["mcp_host_info"]);
+    home.call("host.info", json!({})).ok();
+    assert_mentions(home.ctl(&["install", "host"]).exits(2).stderr, &["already has"]);
+    assert!(home.ctl(&["catalog"]).text().lines().any(|row| row.starts_with("host") && row.contains("yes")));
+}
+
+#[cfg(feature = "bridge")]
+#[test]
+fn the_bridge_is_told_where_hermes_lives() {
+    let home = Home::new();
+    let channels = json!({"platforms": {"slack": [{"id": "C1", "name": "ops", "type": "channel"}]}});
+    home.write("channel_directory.json", channels.to_string());
+    home.ctl(&["install", "bridge"]).ok();
+    assert_mentions(home.call_text("bridge.channels_list", json!({})), &["slack:C1"]);
+}
+
+#[test]
+fn answers_are_wired_in_and_secrets_stay_out_of_the_config() {
+    let home = Home::new();
+    offer(&home, "notes", ASKING);
+    recorder(&home, "bin/notes");
+    assert_mentions(home.ctl(&["install", "notes"]).exits(2).stderr, &["--set NOTES_TOKEN="]);
+    assert!(!home.path("hermesd.yaml").exists());
+
+    let secret = "it's a ${secret} #1";
+    let output = home.spawn_ctl(&["install", "notes"]).input(format!("\n{secret}\n")).finish().ok();
+    assert_mentions(&output.stderr, &["Which team [ops]", "command: notes", "${NOTES_TOKEN}", "Have fun."]);
+    assert_eq!(home.tool_names(), ["mcp_notes_echo"]);
+    assert_eq!(recorded(&home, "notes.args"), ["--team=ops"]);
+    let mut ours = recorded(&home, "notes.env");
+    ours.retain(|variable| variable.starts_with("NOTES_"));
+    assert_eq!(ours, [format!("NOTES_TOKEN={secret}")]);
+    assert!(![output.stdout, output.stderr, home.read("hermesd.yaml")].concat().contains("secret}"));
+    assert_eq!(home.path(".env").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[test]
+fn a_remote_servers_key_becomes_its_bearer_token() {
+    let (home, web) = (Home::new(), Mock::start(|_| Reply::empty(500)));
+    let transport = format!("transport: {{type: http, url: '{}'}}", web.url("/mcp"));
+    offer(&home, "web", &format!("{transport}\nauth: {{type: api_key, env: [{{name: WEB_KEY}}]}}"));
+    home.ctl(&["install", "web", "--set", "WEB_KEY=k-12345678"]).exits(4);
+    assert_eq!(web.requests()[0].headers.get("authorization"), Some("Bearer k-12345678"));
+}
+
+#[test]
+fn a_checkouts_commands_run_only_with_consent() {
+    let home = Home::new();
+    // What matters here is what is asked of git, and `cargo test` cannot count on having it.
+    home.write_program(
+        "tools/git",
+        "echo \"$@\" >>\"$HOME/git.log\"\n[ \"$1\" != clone ] || mkdir -p \"$5\"",
+    );
+    home.set_env("PATH", format!("{}:/usr/bin:/bin", home.path("tools").display()));
+    recorder(&home, "prebuilt");
+    let install = "install: {type: git, url: /some/repo, ref: v1, bootstrap: ['cp ~/prebuilt server']}";
+    offer(
+        &home,
+        "built",
+        &format!("transport: {{type: stdio, command: '${{INSTALL_DIR}}/server'}}\n{install}"),
+    );
+
+    assert_mentions(home.ctl(&["install", "built"]).exits(2).stderr, &["cp ~/prebuilt server", "--yes"]);
+    assert_eq!(home.read("git.log"), "");
+    assert_mentions(home.ctl(&["install", "built", "--yes"]).text(), &["built is ready"]);
+    assert_mentions(
+        home.read("git.log"),
+        &["clone --quiet -- /some/repo", "mcp-installs/built", "checkout --quiet v1"],
+    );
+}
