@@ -1,0 +1,222 @@
+//! `hermesctl ask`: the configured LLM answers, calling tools until it has what it needs.
+
+use std::path::Path;
+use std::thread;
+
+use serde_json::{Value, json};
+
+use super::{Args, Command, Context, Flag, Outcome, Session, Style, parameters, session};
+use crate::config::{self, LlmConfig};
+use crate::model::form;
+use crate::net::Cancel;
+use crate::protocol::{Failure, Json, JsonBuf, Kind, Object};
+use crate::sampling::llm::{self, ChatRequest, Completion, Endpoint, Finish, ToolCall};
+use crate::text;
+
+pub const ASK: Command = Command {
+    name: "ask",
+    operands: "PROMPT",
+    summary: "Have the configured LLM answer, using the tools",
+    flags: &[
+        Flag::value("profile", "NAME", "Offer only the tools of this profile"),
+        Flag::value("model", "NAME", "Use this model instead of the configured one"),
+        Flag::value("system", "TEXT", "Give the model these instructions first"),
+        Flag::value("max-rounds", "N", "Allow this many rounds of tool calls (10)"),
+        Flag::switch("require-tool", "Make the model call a tool before it answers"),
+    ],
+    run,
+};
+
+const DEFAULT_ROUNDS: u32 = 10;
+const MAX_PARALLEL_CALLS: usize = 16;
+
+/// What the model is shown of one result, so that a single call cannot fill its context.
+const MAX_RESULT_CHARS: usize = 100_000;
+
+/// What standard error is shown of a call's arguments or error.
+const SHOWN_CHARS: usize = 200;
+
+fn run(context: &Context, mut args: Args) -> Outcome {
+    let prompt = read_prompt(&mut args)?;
+    let max_rounds = args.parsed("max-rounds")?.unwrap_or(DEFAULT_ROUNDS);
+    let mut llm = configured_llm(context)?;
+    llm.model = args.value("model").map(str::to_owned).or(llm.model);
+
+    let toolbox = Toolbox { context, profile: args.value("profile"), state_folder: &context.paths()?.state };
+    let system = args.value("system").map(|system| json!({"role": "system", "content": system}));
+    let messages = system.into_iter().chain([json!({"role": "user", "content": prompt})]).collect();
+    let mut dialogue =
+        Dialogue { llm, tools: toolbox.definitions()?, messages, calls: Vec::new(), tokens: 0 };
+    let answer = dialogue.conduct(&toolbox, max_rounds, args.has("require-tool"))?;
+
+    if answer.finish == Finish::Length {
+        context.warn("the answer ends early: the model reached its token limit");
+    }
+    if context.json {
+        let Dialogue { calls, tokens, .. } = dialogue;
+        context.print_json(
+            &json!({"answer": answer.text, "model": answer.model, "calls": calls, "tokens": tokens}),
+        );
+    } else {
+        context.print_exact(answer.text.trim());
+    }
+    Ok(())
+}
+
+/// The words need no quotes around them, and `-` reads standard input.
+fn read_prompt(args: &mut Args) -> Result<String, Failure> {
+    let words = args.rest()?.join(" ");
+    let prompt = if words == "-" { parameters::read_text(&words)? } else { words };
+    if prompt.trim().is_empty() { Err(args.misuse("missing PROMPT")) } else { Ok(prompt) }
+}
+
+fn configured_llm(context: &Context) -> Result<LlmConfig, Failure> {
+    let config =
+        config::load(context.paths()?).map_err(|error| Failure::new(Kind::Config, error.to_string()))?;
+    text::set_secrets(&config.secrets);
+    config.settings.llm.ok_or_else(|| {
+        let file = config.file.display();
+        Failure::new(
+            Kind::Config,
+            format!("no LLM is configured; set base_url and model under hermesd.llm in {file}"),
+        )
+    })
+}
+
+struct Dialogue {
+    llm: LlmConfig,
+    tools: Vec<Value>,
+    messages: Vec<Value>,
+    /// The names of the tools called so far.
+    calls: Vec<String>,
+    tokens: u64,
+}
+
+impl Dialogue {
+    fn conduct(
+        &mut self,
+        toolbox: &Toolbox,
+        max_rounds: u32,
+        require_tool: bool,
+    ) -> Result<Completion, Failure> {
+        for round in 0..max_rounds {
+            let completion = self.next((require_tool && round == 0).then_some("required"))?;
+            if completion.tool_calls.is_empty() {
+                return Ok(completion);
+            }
+            let calls: Vec<Value> = completion.tool_calls.iter().map(ToolCall::to_value).collect();
+            let content = Some(&completion.text).filter(|text| !text.is_empty());
+            self.messages.push(json!({"role": "assistant", "content": content, "tool_calls": calls}));
+            for (call, result) in completion.tool_calls.iter().zip(toolbox.call_all(&completion.tool_calls)) {
+                self.messages.push(json!({"role": "tool", "tool_call_id": call.id, "content": result}));
+                self.calls.push(call.name.clone());
+            }
+        }
+        // One more turn, without tools, so that the work done so far still gives an answer.
+        let last = self.next(Some("none"))?;
+        let limit = format!("the limit of {max_rounds} rounds of tool calls (--max-rounds)");
+        if !last.tool_calls.is_empty() {
+            return Err(Failure::new(Kind::ServerError, format!("the model gave no answer within {limit}")));
+        }
+        toolbox.context.warn(format_args!("the model had to answer at {limit}"));
+        Ok(last)
+    }
+
+    fn next(&mut self, tool_choice: Option<&str>) -> Result<Completion, Failure> {
+        let mut request = ChatRequest::from_iter([("messages".to_owned(), json!(self.messages))]);
+        if !self.tools.is_empty() {
+            request.insert("tools".into(), json!(self.tools));
+            request.extend(tool_choice.map(|choice| ("tool_choice".to_owned(), choice.into())));
+        }
+        let outcome = Endpoint::new(&self.llm, self.llm.timeout, &Cancel::default())
+            .chat(self.llm.model.as_deref(), &request);
+        let completion = outcome.map_err(|error| {
+            let kind = match error {
+                llm::Error::TimedOut(_) => Kind::Timeout,
+                // This kind tells a script that it may safely run the command again.
+                llm::Error::Unreachable(_) | llm::Error::Refused { status: 429 | 503, .. }
+                    if self.calls.is_empty() =>
+                {
+                    Kind::Unavailable
+                }
+                _ => Kind::ServerError,
+            };
+            Failure::new(kind, error.to_string())
+        })?;
+        self.tokens = self.tokens.saturating_add(completion.tokens);
+        Ok(completion)
+    }
+}
+
+/// The daemon's tools, as one profile has them.
+struct Toolbox<'a> {
+    context: &'a Context,
+    profile: Option<&'a str>,
+    state_folder: &'a Path,
+}
+
+impl Toolbox<'_> {
+    fn connect(&self) -> Result<Session, Failure> {
+        let mut session = self.context.mcp()?;
+        if let Some(profile) = self.profile {
+            session.request("hermesd/attach", &json!({"profile": profile}))?;
+        }
+        Ok(session)
+    }
+
+    fn definitions(&self) -> Result<Vec<Value>, Failure> {
+        let query = json!({"format": "openai", "profile": self.profile});
+        let listing = self.context.mcp()?.request("hermesd/tools", &query)?;
+        let items = |key| listing.view().get(key).into_iter().flat_map(Json::items);
+        items("warnings").filter_map(Json::as_str).for_each(|warning| self.context.warn(warning));
+        Ok(items("tools").filter_map(|tool| tool.parse().ok()).collect())
+    }
+
+    /// Makes the calls side by side, and gives what the model is to be told of each, in order.
+    fn call_all(&self, calls: &[ToolCall]) -> Vec<String> {
+        let side_by_side = |batch: &[ToolCall]| -> Vec<String> {
+            thread::scope(|scope| {
+                let running: Vec<_> = batch.iter().map(|call| scope.spawn(|| self.report(call))).collect();
+                running
+                    .into_iter()
+                    .map(|call| call.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                    .collect()
+            })
+        };
+        calls.chunks(MAX_PARALLEL_CALLS).flat_map(side_by_side).collect()
+    }
+
+    /// A call that fails is the model's to deal with, so it is told and the dialogue goes on.
+    fn report(&self, call: &ToolCall) -> String {
+        let [name, arguments] = [&call.name, &call.arguments].map(|part| text::excerpt(part, SHOWN_CHARS));
+        self.context.note_styled(&[
+            (Style::Dim, "> "),
+            (Style::Bold, &name),
+            (Style::Dim, &format!(" {arguments}")),
+        ]);
+        let outcome = match self.call(call) {
+            Ok(result) => form::result(result.view(), self.state_folder),
+            Err(failure) => form::failure(&failure),
+        };
+        if let Some(error) = outcome.view().get_str("error") {
+            let error = text::excerpt(&error, SHOWN_CHARS);
+            self.context.note_styled(&[(Style::Bad, &format!("! {name}: ")), (Style::Plain, &error)]);
+        }
+        let whole = outcome.view().text();
+        match whole.char_indices().nth(MAX_RESULT_CHARS) {
+            Some((end, _)) => {
+                format!("{} [Result truncated after {MAX_RESULT_CHARS} characters.]", &whole[..end])
+            }
+            None => whole.to_owned(),
+        }
+    }
+
+    fn call(&self, call: &ToolCall) -> Result<JsonBuf, Failure> {
+        let unreadable = || Failure::new(Kind::InvalidArguments, "the arguments are not a JSON object");
+        let params = Object::new()
+            .with("name", call.name.as_str())
+            .with("arguments", call.input().ok_or_else(unreadable)?);
+        let request = Object::new().with("method", "tools/call").with("params", params);
+        self.connect()?.request_with(session::REQUEST, request, &mut ())
+    }
+}
