@@ -95,8 +95,19 @@ impl Source {
         self.require_unicode().and_then(|()| yaml::parse(&self.text)).map_err(|fault| self.blame(fault))
     }
 
+    /// Adds the file's name, and any sign that the text was pasted from a web page.
     pub fn blame(&self, fault: Fault) -> Diagnostic {
-        Diagnostic::error(&self.path, Some(fault.position), fault.message)
+        let Fault { position, mut message } = fault;
+        // A parser may stumble only on the line after the cause.
+        let mut nearby =
+            self.text.lines().zip(1..).filter(|(_, line)| (*line..=line + 1).contains(&position.line));
+        let is_odd_space = |c: char| c.is_whitespace() && !c.is_ascii();
+        if nearby.clone().any(|(text, _)| text.trim_start().starts_with("```")) {
+            message = "the file has the ``` lines of a Markdown code block; remove them".to_owned();
+        } else if let Some((_, line)) = nearby.find(|(text, _)| text.trim_start().contains(is_odd_space)) {
+            message += &format!(" (line {line} has a no-break or other special space; use a plain one)");
+        }
+        Diagnostic::error(&self.path, Some(position), message)
     }
 }
 
@@ -139,6 +150,13 @@ mod tests {
     fn a_guessed_encoding_is_located() {
         let fault = decode(b"a: \xc3\xa9\nb: caf\xe9\n").unwrap().require_unicode().unwrap_err();
         assert_eq!(fault.position, Position { line: 2, column: 7 });
+    }
+
+    #[test]
+    fn traces_of_a_web_page_are_named() {
+        let message = |text| Source::new(Path::new("f"), text).parse_yaml().unwrap_err().message;
+        assert!(message("```yaml\na: 1\n```\n").contains("Markdown"));
+        assert!(message("a:\n  b:\u{a0}1\n  c: 2\n").contains("line 2 has a no-break"));
     }
 
     #[test]

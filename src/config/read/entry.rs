@@ -43,7 +43,10 @@ pub fn read(entry: &Section, position: Position) -> Reading {
     match transport {
         Some(transport) => server.transport = transport,
         None if entry.refuse_misspellings_of(&["command", "url"]) => {}
-        None => entry.reader.report(Severity::Error, position, "the entry needs a `command` or a `url`"),
+        None => {
+            let problem = "the entry needs a `command` or a `url`, indented below its name, with a plain space after the colon";
+            entry.reader.report(Severity::Error, position, problem);
+        }
     }
     Reading { enabled, kind, server }
 }

@@ -5,9 +5,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use serde_json::{Map, Value, json};
-
-use crate::config::node::Node;
+use crate::config::node::{Member, Node};
 use crate::config::{Instance, Paths, user_home};
 use crate::setup::{Keys, emit};
 use crate::text;
@@ -118,49 +116,52 @@ impl Client {
 
     /// What to put in this client's config, in place of its servers, to reach the daemon at `paths`.
     pub fn pointer(self, paths: &Paths) -> String {
-        // A desktop program seldom has the PATH of a shell.
-        let ourselves = env::current_exe().map(|path| path.with_file_name("hermesctl")).ok();
-        let command =
-            ourselves.filter(|path| path.is_file()).unwrap_or("hermesctl".into()).display().to_string();
-        let mut args = vec!["serve".to_owned()];
-        let config = paths.named_config.as_ref().filter(|_| paths.instance == Instance::OwnFile);
-        let socket = paths.socket_named.then_some(&paths.control_socket);
-        for (flag, path) in [("--config", config), ("--socket", socket)] {
-            args.extend(path.into_iter().flat_map(|path| [flag.to_owned(), path.display().to_string()]));
-        }
-        let is_usual = paths.instance == Instance::System
-            || user_home().is_some_and(|h| h.join(".hermes") == paths.home);
-        let home = (!is_usual).then(|| paths.home.display().to_string());
-
-        let mut entry = Map::new();
+        let (command, args, env) = serve_command(paths);
+        let mut entry = Keys::default();
         if self == Opencode {
-            entry.insert("type".into(), "local".into());
-            entry.insert("command".into(), [command.clone()].into_iter().chain(args.clone()).collect());
+            entry.set("type", Node::from("local"));
+            entry.set("command", [command].iter().chain(args.items()).cloned().collect::<Node>());
+            entry.set("environment", env);
         } else {
-            entry.extend([("command".into(), json!(command)), ("args".into(), json!(args))]);
+            entry.set("command", command);
+            entry.set("args", args);
+            entry.set("env", env);
         }
-        let env_key = if self == Opencode { "environment" } else { "env" };
-        entry.extend(home.iter().map(|home| (env_key.to_owned(), json!({"HERMES_HOME": home}))));
-        let under = |key: &str| format!("{:#}", json!({key: {"hermesd": Value::Object(entry.clone())}}));
+        let entry = entry.build();
+        let json = |key| format!("{{\n  \"{key}\": {{\n    {}\n  }}\n}}", emit::flow("hermesd", &entry));
         match self {
-            VsCode => under("servers"),
-            Opencode => under("mcp"),
-            Codex => {
-                let env = home
-                    .map(|home| format!("\nenv = {{ HERMES_HOME = {} }}", json!(home)))
-                    .unwrap_or_default();
-                format!("[mcp_servers.hermesd]\ncommand = {}\nargs = {}{env}", json!(command), json!(args))
-            }
-            Hermes => {
-                let mut keys = Keys::default();
-                keys.set("command", Node::from(command.as_str()));
-                keys.set("args", args.iter().map(|word| Node::from(word.as_str())).collect::<Node>());
-                keys.set("env", home.map(|home| Node::map([("HERMES_HOME", home.as_str().into())])));
-                emit::block("mcp_servers", &Node::map([("hermesd", keys.build())]), 2).join("\n")
-            }
-            _ => under("mcpServers"),
+            Hermes => emit::block("mcp_servers", &Node::map([("hermesd", entry)]), 2).join("\n"),
+            Codex => toml_table("mcp_servers.hermesd", &entry),
+            VsCode => json("servers"),
+            Opencode => json("mcp"),
+            _ => json("mcpServers"),
         }
     }
+}
+
+/// The program, arguments and variables that serve the daemon at `paths`.
+fn serve_command(paths: &Paths) -> (Node, Node, Option<Node>) {
+    let text = |path: &Path| Node::from(&*path.to_string_lossy());
+    // A desktop program seldom has the PATH of a shell.
+    let ourselves = env::current_exe().ok().map(|path| path.with_file_name("hermesctl"));
+    let command = text(&ourselves.filter(|path| path.is_file()).unwrap_or("hermesctl".into()));
+    let config = paths.named_config.as_ref().filter(|_| paths.instance == Instance::OwnFile);
+    let socket = paths.socket_named.then_some(&paths.control_socket);
+    let options = [("--config", config), ("--socket", socket)];
+    let options = options.into_iter().filter_map(|(flag, path)| Some([flag.into(), text(path?)])).flatten();
+    let is_usual_home = user_home().is_some_and(|home| home.join(".hermes") == paths.home);
+    let needs_home = !is_usual_home && socket.is_none() && paths.instance != Instance::System;
+    let env = needs_home.then(|| Node::map([("HERMES_HOME", text(&paths.home))]));
+    (command, ["serve".into()].into_iter().chain(options).collect(), env)
+}
+
+/// JSON's strings and lists of them are TOML's too. Mappings must come last.
+fn toml_table(name: &str, table: &Node) -> String {
+    let line = |member: &Member| match member.value.is_map() {
+        true => format!("\n{}", toml_table(&format!("{name}.{}", member.name()), &member.value)),
+        false => format!("\n{} = {}", member.name(), emit::inline(&member.value, true)),
+    };
+    format!("[{name}]{}", table.members().iter().map(line).collect::<String>())
 }
 
 /// Where each client keeps the user's own servers. Projects' files are not among them: they come

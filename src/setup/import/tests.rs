@@ -157,3 +157,14 @@ fn merging_skips_duplicates_renames_clashes_and_is_idempotent() {
     merge(&mut document, &mut origins()).unwrap();
     assert_eq!(document.source().text, once);
 }
+
+#[test]
+fn each_clients_pointer_is_in_its_own_dialect() {
+    let paths = crate::config::Paths::in_home("/odd \"home\"".into());
+    for (client, _) in usual_files(&paths) {
+        let source = Source::new(Path::new("/pointer"), client.pointer(&paths));
+        let origin = Origin::parse(&source, Some(client), Found::ByName).unwrap();
+        assert_eq!(origin.servers[0].skipped.as_deref(), Some("it is hermesd itself"), "{}", source.text);
+        assert!(source.text.contains("HERMES_HOME"));
+    }
+}
