@@ -54,15 +54,7 @@ fn sampling_and_ask_work_with_a_real_llm() {
     assert_mentions(sampled.stdout, &["assistant", "Paris"]);
     assert!(home.server("everything")["sampling"]["tokens_used"].as_u64() > Some(0));
 
-    let ask = [
-        "ask",
-        "--profile",
-        "sums",
-        "--require-tool",
-        "--max-rounds",
-        "1",
-        "What is the sum of 1234 and 4321?",
-    ];
+    let ask = ["ask", "--profile", "sums", "What is the sum of 1234 and 4321?"];
     let asked = home.spawn_ctl(&ask).finish_within(PATIENCE).ok();
     println!("{}{}", asked.stderr, asked.stdout);
     assert_mentions(asked.stderr, &["mcp_everything_get_sum"]);

@@ -13,12 +13,19 @@ from huggingface_hub import hf_hub_download
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-# The model's own template has no place for tools, so llama.cpp would not offer them.
+# The model was not trained to call tools, and its own template has no place for them. This one
+# lists them, and shows the form of a call with two examples.
 CHAT_TEMPLATE = """
 {%- if tools -%}
 {{ '<|im_start|>system\\nYou can call these functions:\\n' }}
 {%- for tool in tools -%}{{ tool.function | tojson }}{{ '\\n' }}{%- endfor -%}
 {{ '<|im_end|>\\n' }}
+{%- for city in ['Oslo', 'Lima'] -%}
+{{ '<|im_start|>user\\nWhat is the weather in ' + city + '?<|im_end|>\\n<|im_start|>assistant\\n' }}
+{{- '<tool_call>{"name": "weather", "arguments": {"city": "' + city + '"}}</tool_call><|im_end|>\\n' }}
+{{- '<|im_start|>user\\n{"result":"It rains."}<|im_end|>\\n' }}
+{{- '<|im_start|>assistant\\nIt rains in ' + city + '.<|im_end|>\\n' }}
+{%- endfor -%}
 {%- endif -%}
 {%- for message in messages -%}
 {{ '<|im_start|>' + ('user' if message.role == 'tool' else message.role) + '\\n' + (message.content or '') }}
@@ -60,7 +67,9 @@ def add_tokenizer(writer: Any, config: dict[str, Any]) -> None:
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
-    writer.add_token_types([gguf.TokenType.CONTROL if t in special else gguf.TokenType.NORMAL for t in tokens])
+    writer.add_token_types(
+        [gguf.TokenType.CONTROL if t in special else gguf.TokenType.NORMAL for t in tokens]
+    )
     writer.add_token_merges([merge if isinstance(merge, str) else " ".join(merge) for merge in merges])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
