@@ -148,6 +148,7 @@ fn a_wrong_value_makes_its_entry_invalid() {
         ("command: x, max_concurrency: 0", "from 1 to"),
         ("command: x, breaker: {threshold: 1.5}", "`breaker.threshold` must be a whole number"),
         ("command: x, env: [A=1]", "`env` must be a mapping"),
+        ("command: x, env: A:\u{a0}1", "no-break space"),
         ("command: x, args: [{a: b}]", "quote it"),
         ("command: x, args: [\"\\0\"]", "NUL"),
         ("url: 'ftp://h'", "http:// or https://"),

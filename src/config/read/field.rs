@@ -221,6 +221,9 @@ impl<'a> Field<'a> {
     pub fn members(&self) -> Option<&'a [Member]> {
         match &self.node.value {
             Value::Null | Value::Map(_) => Some(self.node.members()),
+            Value::Text(text) if text.contains(":\u{a0}") => {
+                self.refuse("has a no-break space after a colon; use a plain one")
+            }
             // The value is not shown: it may be a credential that lost its key.
             _ => {
                 self.refuse(format_args!("must be a mapping of `key: value` lines, not {}", self.node.kind()))
