@@ -30,6 +30,7 @@ struct State {
     line: Vec<u8>,
     /// The start of the unfinished line was skipped.
     line_is_headless: bool,
+    key_filter: KeyFilter,
     allowance: usize,
     refilled: Instant,
     skipped_bytes: usize,
@@ -67,7 +68,8 @@ impl ServerStderr {
     pub fn tail(&self) -> Vec<String> {
         let state = self.state();
         let lines = state.tail.split(|&byte| byte == b'\n').skip(state.tail_is_cut.into()).map(readable);
-        let lines: Vec<String> = lines.filter(|line| !line.is_empty()).collect();
+        let mut key_filter = KeyFilter::default();
+        let lines: Vec<String> = lines.filter(|line| key_filter.admits(line) && !line.is_empty()).collect();
         lines[lines.len().saturating_sub(TAIL_LINES)..].iter().map(|line| printable(line)).collect()
     }
 
@@ -107,6 +109,7 @@ impl State {
             tail_is_cut: false,
             line: Vec::new(),
             line_is_headless: false,
+            key_filter: KeyFilter::default(),
             allowance: BURST_BYTES,
             refilled: now,
             skipped_bytes: 0,
@@ -153,7 +156,7 @@ impl State {
         self.line.clear();
         // The rest of a line could be the rest of a secret, which redaction would not know.
         let is_whole = !std::mem::take(&mut self.line_is_headless);
-        (is_whole && !text.is_empty()).then_some(Line::Text(text))
+        (self.key_filter.admits(&text) && is_whole && !text.is_empty()).then_some(Line::Text(text))
     }
 
     fn keep_tail(&mut self, bytes: &[u8]) {
@@ -171,6 +174,22 @@ impl State {
             self.allowance = self.allowance.saturating_add(earned).min(BURST_BYTES);
             self.refilled = now;
         }
+    }
+}
+
+/// Drops the body of a PEM private key. Redaction sees one line at a time, and would know only the first.
+#[derive(Default)]
+struct KeyFilter {
+    is_inside: bool,
+}
+
+impl KeyFilter {
+    fn admits(&mut self, line: &str) -> bool {
+        if self.is_inside && !line.trim_start().contains(' ') {
+            return false;
+        }
+        self.is_inside = line.ends_with("PRIVATE KEY-----") && !line.contains("-----END");
+        true
     }
 }
 
@@ -207,6 +226,15 @@ mod tests {
         let now = Instant::now();
         let line = format!("start {}\nnext\n", "x".repeat(100_000));
         assert_eq!(State::new(now).feed(line.as_bytes(), now), [text("start…"), text("next")]);
+    }
+
+    #[test]
+    fn a_private_key_is_kept_out_of_the_log_and_the_tail() {
+        let output = "-----BEGIN PRIVATE KEY-----\nMIIEvQ\nAbCd==\n-----END PRIVATE KEY-----\ndone\n";
+        let stderr = ServerStderr::new("careless");
+        let lines = stderr.state().feed(output.as_bytes(), Instant::now());
+        assert_eq!(lines[1..], [text("-----END PRIVATE KEY-----"), text("done")]);
+        assert_eq!(stderr.tail(), [text::REDACTED, "-----END PRIVATE KEY-----", "done"]);
     }
 
     #[test]

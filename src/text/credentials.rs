@@ -32,29 +32,19 @@ const KEY_SHAPES: &[(&str, usize)] = &[
     ("AIza", 30),
 ];
 
-const CREDENTIAL_WORDS: &[&str] =
-    &["key", "pass", "passwd", "pwd", "pat", "auth", "authorization", "cookie", "credential", "credentials"];
+const CREDENTIAL_WORDS: &str = "key pass passwd pwd pat auth authorization cookie credential credentials";
 /// These count even when run together with another word, as in `PGPASSWORD`.
 const CREDENTIAL_ENDINGS: &[&str] =
     &["token", "secret", "password", "passphrase", "apikey", "accesskey", "secretkey", "privatekey"];
 /// A name that ends in one of these says something about a credential and does not hold one.
-const DESCRIPTIVE_WORDS: &[&str] = &[
-    "url", "uri", "endpoint", "host", "domain", "path", "file", "dir", "sock", "name", "user", "username",
-    "id", "type", "method", "mode", "provider", "scheme", "scope", "scopes", "prefix", "env", "store",
-];
+const DESCRIPTIVE_WORDS: &str = "url uri endpoint host domain path file dir sock name user username id type \
+    method mode provider scheme scope scopes prefix env store";
 /// What follows "bearer" in a sentence or a challenge.
-const BEARER_PROSE: &[&str] = &[
-    "token",
-    "tokens",
-    "auth",
-    "authentication",
-    "authorization",
-    "scheme",
-    "realm",
-    "error",
-    "scope",
-    "resource_metadata",
-];
+const BEARER_PROSE: &str = "token tokens auth authentication authorization scheme realm error scope \
+    resource_metadata";
+/// What follows the colon in a message such as "API_KEY: not set".
+const EXPLANATIONS: &str = "a add an can cannot check could denied empty expected expired failed field invalid \
+    is it missing must no not please put required run see set should the this too unknown unset use value";
 
 const MAX_NAME_BYTES: usize = 64;
 /// A value that is let through is searched again from its start, so only short ones may be.
@@ -112,8 +102,9 @@ fn words(name: &str) -> Vec<&str> {
     words
 }
 
-fn is_one_of(word: &str, list: &[&str]) -> bool {
-    list.iter().any(|listed| word.eq_ignore_ascii_case(listed))
+/// `list` is separated by spaces.
+fn is_one_of(word: &str, list: &str) -> bool {
+    list.split(' ').any(|listed| word.eq_ignore_ascii_case(listed))
 }
 
 fn is_credential_word(word: &str) -> bool {
@@ -217,15 +208,20 @@ fn named_value(text: &str, separator: usize) -> Option<Range<usize>> {
     let last = *words.last()?;
     let is_assignment = bytes[separator] == b'=';
     // "Unexpected token: }" and "unknown key: 'colour'" are sentences.
-    let is_everyday_word = words.len() == 1 && is_one_of(last, &["key", "token", "auth", "pass", "pat"]);
+    let is_everyday_word = words.len() == 1 && is_one_of(last, "key token auth pass pat");
     let may_be_prose = !is_assignment && unquoted.is_none() && is_everyday_word;
     // In `token= next`, the value is empty.
     let is_tight = is_assignment && before.len() == separator;
     let start = if is_tight { separator + 1 } else { run_end(bytes, separator + 1, is_blank) };
+    let first_word = &text[start..run_end(bytes, start, |byte| byte.is_ascii_alphabetic())];
+    let stands_alone = bytes.get(start + first_word.len()).is_none_or(|&byte| !is_value_byte(byte));
+    if !is_assignment && stands_alone && is_one_of(first_word, EXPLANATIONS) {
+        return None;
+    }
     let quoted = quoted_value(bytes, start);
     let span = match quoted.clone() {
         Some(span) => span,
-        None if is_one_of(last, &["authorization", "cookie"]) && !is_assignment => {
+        None if is_one_of(last, "authorization cookie") && !is_assignment => {
             start..run_end(bytes, start, |byte| !byte.is_ascii_control() && !b"\"'`\\".contains(&byte))
         }
         None if matches!(bytes.get(start), Some(b'{' | b'[')) => return None,
@@ -234,7 +230,7 @@ fn named_value(text: &str, separator: usize) -> Option<Range<usize>> {
     };
     let value = &text[span.clone()];
     let is_prose = may_be_prose && !looks_random(value);
-    let is_literal = quoted.is_none() && is_one_of(value, &["null", "none", "true", "false"]);
+    let is_literal = quoted.is_none() && is_one_of(value, "null none true false");
     let is_harmless = is_prose || is_literal || is_placeholder(value);
     (!is_harmless || value.len() > MAX_HARMLESS_BYTES).then_some(span)
 }

@@ -146,6 +146,7 @@ mod tests {
             "Authorization: Bearer ${TOKEN}",
             "https://example.com:8443/a@b ssh://git@example.com",
             r#"{"token":null,"auth":{"type":"oauth"}} auth: oauth"#,
+            "GITHUB_TOKEN: not set. Authorization: failed for the third time",
             "Token::new() if key == 1",
         ] {
             assert!(matches!(Secrets::new().redact(text), Cow::Borrowed(_)), "{text}");
