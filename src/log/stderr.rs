@@ -10,6 +10,7 @@ use super::{Entry, Level};
 use crate::text;
 
 const MAX_LINE_BYTES: usize = 4096;
+const MAX_STDOUT_CHARS: usize = 200;
 const TAIL_BYTES: usize = 16 << 10;
 const TAIL_LINES: usize = 20;
 /// A server may log this much at once, and earns it back at the rate below.
@@ -62,6 +63,15 @@ impl ServerStderr {
         }
         let lines = self.state().finish();
         self.log(lines);
+    }
+
+    /// Warns of a line on stdout that is not JSON-RPC, if the allowance has room for it.
+    pub fn skipped_output(&self, line: &[u8]) {
+        let line = line.trim_ascii();
+        if !line.is_empty() && self.state().spend(line.len().min(MAX_LINE_BYTES), Instant::now()) {
+            let line = text::excerpt(&readable(line), MAX_STDOUT_CHARS);
+            super::warn!(server: self.server, "skipped a line on stdout that is not JSON-RPC: {line}");
+        }
     }
 
     /// The last lines, redacted and escaped.
@@ -157,6 +167,16 @@ impl State {
         // The rest of a line could be the rest of a secret, which redaction would not know.
         let is_whole = !std::mem::take(&mut self.line_is_headless);
         (self.key_filter.admits(&text) && is_whole && !text.is_empty()).then_some(Line::Text(text))
+    }
+
+    /// Leaves half of the allowance to stderr, where a failing server says why.
+    fn spend(&mut self, bytes: usize, now: Instant) -> bool {
+        self.refill(now);
+        let has_room = self.allowance > BURST_BYTES / 2;
+        if has_room {
+            self.allowance -= bytes + ENTRY_OVERHEAD_BYTES;
+        }
+        has_room
     }
 
     fn keep_tail(&mut self, bytes: &[u8]) {

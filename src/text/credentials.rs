@@ -264,6 +264,7 @@ fn looks_random(value: &str) -> bool {
 fn is_placeholder(value: &str) -> bool {
     let value = value.strip_prefix("Bearer ").unwrap_or(value);
     value.starts_with("${")
+        || value.starts_with("$${")
         || (value.starts_with('<') && value.ends_with('>'))
         || value.trim_start_matches(super::REDACTED).chars().all(|c| ".…*)".contains(c))
 }
