@@ -192,7 +192,7 @@ impl Response {
 }
 
 /// Reads a first line and the header fields after it.
-pub(super) fn read_head(reader: &mut impl BufRead) -> io::Result<(String, Headers)> {
+pub fn read_head(reader: &mut impl BufRead) -> io::Result<(String, Headers)> {
     let mut lines = reader.lines();
     let first_line = lines.next().ok_or(io::ErrorKind::UnexpectedEof)??;
     let mut headers = Headers::default();
@@ -205,7 +205,7 @@ pub(super) fn read_head(reader: &mut impl BufRead) -> io::Result<(String, Header
 }
 
 /// The body that follows a head, which is `unframed` bytes long if the head does not say.
-pub(super) fn body_reader<'a>(
+pub fn body_reader<'a>(
     reader: impl BufRead + Send + 'a,
     headers: &Headers,
     unframed: u64,
