@@ -1,0 +1,46 @@
+//! Logging in to a remote server, and out again.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::dispatch::Hub;
+use crate::log;
+use crate::oauth::{Next, Step};
+use crate::protocol::{Failure, Kind};
+use crate::upstream::Remote;
+
+#[derive(Serialize, Deserialize)]
+pub struct LoggedOut {
+    pub was_logged_in: bool,
+}
+
+/// Takes one step of a login. After the last, the server connects anew: its tools may differ now.
+pub fn login(hub: &Hub, server: &str, step: Step) -> Result<Next, Failure> {
+    let remote = remote(hub, server)?;
+    if matches!(step, Step::Start) {
+        remote.invite_challenge();
+    }
+    let next = remote.account()?.login(step)?;
+    if matches!(next, Next::Done { .. }) {
+        log::info!(server: server, "logged in");
+        hub.restart(server)?;
+    }
+    Ok(next)
+}
+
+pub fn logout(hub: &Hub, server: &str) -> Result<LoggedOut, Failure> {
+    let was_logged_in = remote(hub, server)?.account()?.logout()?;
+    if was_logged_in {
+        log::info!(server: server, "logged out");
+        hub.restart(server)?;
+    }
+    Ok(LoggedOut { was_logged_in })
+}
+
+fn remote(hub: &Hub, server: &str) -> Result<Arc<Remote>, Failure> {
+    hub.snapshot().named(server)?.running()?.remote().ok_or_else(|| {
+        let message = format!("'{server}' is a local program, which takes its credentials from `env`; only a server with a `url` has a login");
+        Failure::new(Kind::Usage, message)
+    })
+}

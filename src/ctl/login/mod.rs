@@ -1,0 +1,124 @@
+//! `login` and `logout`. The daemon speaks OAuth and keeps the tokens; we fetch the person.
+
+mod redirect;
+
+use std::env;
+use std::process::{self, Stdio};
+use std::thread;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::control::decode;
+use super::{Args, Command, Context, Flag, Outcome};
+use crate::api::login::LoggedOut;
+use crate::net::Url;
+use crate::oauth::{Next, Step};
+use crate::protocol::{Failure, Kind};
+use crate::text::percent_encode;
+use redirect::Redirects;
+
+pub const LOGIN: Command = Command {
+    name: "login",
+    operands: "SERVER",
+    summary: "Log in to a remote server",
+    flags: &[Flag::switch("no-browser", "Only print the URL")],
+    run: login,
+};
+
+pub const LOGOUT: Command = Command {
+    name: "logout",
+    operands: "SERVER",
+    summary: "Forget a remote server's login",
+    flags: &[],
+    run: logout,
+};
+
+fn login(context: &Context, mut args: Args) -> Outcome {
+    let (server, with_browser) = (args.word("SERVER")?, !args.has("no-browser"));
+    args.finish()?;
+    let (control, route) = (context.control()?, format!("/v1/servers/{}/login", percent_encode(&server)));
+    let mut redirects = Redirects::new();
+    let mut step = Step::Start;
+    let warnings = loop {
+        step = match decode(&control.post(&route, &step)?)? {
+            Next::Listen { address, fixed_by } => {
+                Step::Listening { port: redirects.listen(address, fixed_by.as_deref())? }
+            }
+            Next::Visit { url, state, timeout } => {
+                context.note(format!("To log in to {server}, open this address:"));
+                show(context, &url, None, with_browser)?;
+                context.note(
+                    "A browser on another machine ends on a page that does not load. Paste that page's address here.",
+                );
+                Step::Redirected { to: redirects.wait(context, &state, timeout)? }
+            }
+            Next::EnterCode { url, code, state, interval } => {
+                context.note(format!(
+                    "To log in to {server}, open this address on any device, and give the code {code}"
+                ));
+                show(context, &url, Some(&code), with_browser)?;
+                poll_after(interval, state)
+            }
+            Next::Wait { state, interval } => poll_after(interval, state),
+            Next::Done { warnings } => break warnings,
+        };
+    };
+    redirects.welcome();
+    warnings.iter().for_each(|warning| context.warn(warning));
+    if context.json {
+        context.print_json(&json!({"server": server, "logged_in": true, "warnings": warnings}));
+    } else {
+        context.note(format!("Logged in to {server}."));
+    }
+    Ok(())
+}
+
+fn poll_after(seconds: u64, state: String) -> Step {
+    thread::sleep(Duration::from_secs(seconds));
+    Step::Poll { state }
+}
+
+fn show(context: &Context, url: &str, code: Option<&str>, with_browser: bool) -> Result<(), Failure> {
+    // A browser would run a `file:` or `javascript:` address just as readily.
+    let url = Url::parse(url).map(|url| url.expose());
+    let url =
+        url.map_err(|error| Failure::new(Kind::Config, format!("will not open the login page: {error}")))?;
+    if context.json {
+        context.print_json(&json!({"url": url, "user_code": code}));
+    } else {
+        context.print(&url);
+    }
+    if with_browser {
+        open_in_browser(&url);
+    }
+    Ok(())
+}
+
+/// `$BROWSER` is a shell command, with `%s` for the URL or else the URL appended. The URL itself
+/// reaches the shell only as an argument. A failure is no error, since it has been printed.
+fn open_in_browser(url: &str) {
+    let browser = env::var("BROWSER").ok().filter(|browser| !browser.trim().is_empty());
+    let script = match browser.as_deref().unwrap_or("xdg-open") {
+        browser if browser.contains("%s") => browser.replace("'%s'", "%s").replace("\"%s\"", "%s"),
+        browser => format!("{browser} %s"),
+    };
+    let mut shell = process::Command::new("/bin/sh");
+    shell.args(["-c", &script.replace("%s", "\"$1\""), "sh", url]);
+    if let Ok(mut child) = shell.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn() {
+        thread::spawn(move || child.wait());
+    }
+}
+
+fn logout(context: &Context, mut args: Args) -> Outcome {
+    let server = args.word("SERVER")?;
+    args.finish()?;
+    let answer =
+        context.control()?.post(&format!("/v1/servers/{}/logout", percent_encode(&server)), &json!({}))?;
+    match decode(&answer)? {
+        _ if context.json => context.print_json(&answer),
+        LoggedOut { was_logged_in: true } => context.note(format!("Logged out of {server}.")),
+        LoggedOut { was_logged_in: false } => context.note(format!("There was no login to {server}.")),
+    }
+    Ok(())
+}
