@@ -158,7 +158,6 @@ pub struct ClientCert {
     pub cert: PathBuf,
     /// The same file as `cert` when no key was named.
     pub key: PathBuf,
-    pub password: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -136,6 +136,16 @@ fn scalars_are_read_as_their_fields_need() {
 }
 
 #[test]
+fn the_timeout_never_passes_its_cap() {
+    for (keys, expected) in
+        [("timeout: 2h", [7200, 7200]), ("max_timeout: 9", [9, 9]), ("timeout: 1", [1, 3600])]
+    {
+        let entry = entry(&format!("command: x, {keys}"));
+        assert_eq!([server(&entry).timeout, server(&entry).max_timeout].map(|time| time.as_secs()), expected);
+    }
+}
+
+#[test]
 fn a_wrong_value_makes_its_entry_invalid() {
     for (keys, expected) in [
         ("", "needs a `command` or a `url`"),
@@ -194,7 +204,7 @@ fn a_remote_entry() {
         headers: Vec::new(),
         tls: TlsConfig {
             verify: SslVerify::CaFile("/h/ca.pem".into()),
-            client_cert: Some(ClientCert { cert: "/h/c.pem".into(), key: "/k.pem".into(), password: None }),
+            client_cert: Some(ClientCert { cert: "/h/c.pem".into(), key: "/k.pem".into() }),
         },
         oauth: Some(OAuthConfig {
             flow: OAuthFlow::ClientCredentials,

@@ -105,7 +105,8 @@ fn read_usual(context: &Context, target: &Target, only: Option<Client>) -> Resul
     let fatal = if origins.is_empty() { failures.pop() } else { None };
     failures.iter().for_each(|failure| context.warn(format_args!("skipped {}", failure.message)));
     if origins.is_empty() && fatal.is_none() {
-        context.note("No other client's servers were found. A project's file must be named: hermesctl import .mcp.json");
+        context
+            .note("No other client's servers were found. Name a project's file: hermesctl import .mcp.json");
     }
     fatal.map_or(Ok(origins), Err)
 }
@@ -154,7 +155,8 @@ fn print_json(context: &Context, target: &Target, origins: &[Origin], config: &C
         let problems = config.diagnostics.iter().filter(|d| is_its(&d.server)).map(|d| &d.message);
         let warnings: Vec<_> =
             offer.warnings.iter().chain(problems).map(|warning| text::redact(warning)).collect();
-        json!({"name": offer.name, "added": offer.skipped.is_none(), "skipped": offer.skipped, "warnings": warnings})
+        let skipped = &offer.skipped;
+        json!({"name": offer.name, "added": skipped.is_none(), "skipped": skipped, "warnings": warnings})
     };
     let sources = origins.iter().map(|origin| {
         json!({

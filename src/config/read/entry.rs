@@ -44,7 +44,8 @@ pub fn read(entry: &Section, position: Position) -> Reading {
         Some(transport) => server.transport = transport,
         None if entry.refuse_misspellings_of(&["command", "url"]) => {}
         None => {
-            let problem = "the entry needs a `command` or a `url`, indented below its name, with a plain space after the colon";
+            let problem = "the entry needs a `command` or a `url`, indented below its name, \
+                           with a plain space after the colon";
             entry.reader.report(Severity::Error, position, problem);
         }
     }
@@ -55,11 +56,10 @@ fn times(entry: &Section, server: &mut ServerConfig) {
     entry.set(&mut server.timeout, "timeout", Field::seconds);
     entry.set(&mut server.connect_timeout, "connect_timeout", Field::seconds);
     entry.set(&mut server.max_timeout, "max_timeout", Field::seconds);
-    if entry.get("timeout").is_some() {
+    if entry.get("max_timeout").is_none() {
         server.max_timeout = server.max_timeout.max(server.timeout);
-    } else {
-        server.timeout = server.timeout.min(server.max_timeout);
     }
+    server.timeout = server.timeout.min(server.max_timeout);
     entry.set(&mut server.keepalive_interval, "keepalive_interval", |field| {
         if field.node.text().and_then(scalar::number).is_some_and(|seconds| seconds <= 0.0) {
             field.warn(format_args!("cannot be turned off; it is taken as {}", FASTEST_KEEPALIVE.as_secs()));

@@ -123,15 +123,18 @@ fn client_cert(entry: &Section) -> Option<ClientCert> {
     let (cert, key) = (entry.get("client_cert"), entry.get("client_key"));
     let Some(cert) = cert else { return key?.refuse("needs a `client_cert` beside it") };
     let items = cert.items()?;
-    let (key, password) = match (&items[..], &key) {
-        ([both], None) => (both, None),
-        ([_], Some(key)) | ([_, key], None) => (key, None),
-        ([_, key, password], None) => (key, password.secret()),
+    let key = match (&items[..], &key) {
+        ([both], None) => both,
+        ([_], Some(key)) | ([_, key], None) => key,
+        ([_, key, password], None) => {
+            password.warn("has a password, which is not used: the key must not be encrypted");
+            key
+        }
         ([_, _] | [_, _, _], Some(key)) => return key.refuse("cannot stand beside a list in `client_cert`"),
         _ => {
             return cert
                 .refuse("must be a file, or a list: [certificate, key] or [certificate, key, password]");
         }
     };
-    Some(ClientCert { cert: items[0].path()?, key: key.path()?, password })
+    Some(ClientCert { cert: items[0].path()?, key: key.path()? })
 }

@@ -114,7 +114,7 @@ fn the_printed_entry_works_and_is_not_imported_back() {
     command
         .arg(entry["args"][0].as_str().unwrap())
         .env("HERMES_HOME", entry["env"]["HERMES_HOME"].as_str().unwrap());
-    let mut editor = Client::of_program(&mut command, Era::Legacy);
+    let editor = Client::of_program(&mut command, Era::Legacy);
     assert_eq!(editor.call_text("mcp_a_echo", json!({"text": "moved in"})), "moved in");
 }
 
