@@ -104,9 +104,7 @@ impl Dialogue {
             if completion.tool_calls.is_empty() {
                 return Ok(completion);
             }
-            let calls: Vec<Value> = completion.tool_calls.iter().map(ToolCall::to_value).collect();
-            let content = Some(&completion.text).filter(|text| !text.is_empty());
-            self.messages.push(json!({"role": "assistant", "content": content, "tool_calls": calls}));
+            self.messages.push(completion.to_message());
             for (call, result) in completion.tool_calls.iter().zip(toolbox.call_all(&completion.tool_calls)) {
                 self.messages.push(json!({"role": "tool", "tool_call_id": call.id, "content": result}));
                 self.calls.push(call.name.clone());

@@ -103,23 +103,19 @@ impl<'a> Block<'a> {
     }
 }
 
-/// Servers are told to repeat structured content as text, and SDKs wrap a plain answer in an
-/// object of one member. Either way a model would pay twice for it.
+/// Servers are told to repeat structured content as text. SDKs wrap a plain answer in an object of
+/// one member, and give each item of a list a block. In each case a model would pay twice.
 fn is_restated(structured: Json, blocks: &[Block]) -> bool {
-    let mut members = structured.members();
-    let wrapped = match (members.next(), members.next()) {
-        (Some((key, inner)), None) if key == "result" || key == "content" => Some(inner),
-        _ => None,
+    let texts: Vec<&str> = blocks.iter().filter_map(Block::text).collect();
+    let Some(whole) = texts.first().and_then(|_| structured.parse::<Value>().ok()) else { return false };
+    let wrapped = whole.as_object().filter(|members| members.len() == 1);
+    let wrapped = wrapped.and_then(|members| members.get("result").or(members.get("content")));
+    let says = |text: &str, value: &Value| {
+        value == text || serde_json::from_str::<Value>(text).is_ok_and(|parsed| parsed == *value)
     };
-    let says = |text: &str, value: Json| {
-        let same_json = || {
-            serde_json::from_str::<Value>(text)
-                .is_ok_and(|text| value.parse::<Value>().is_ok_and(|value| text == value))
-        };
-        value.text() == text || value.as_str().is_some_and(|value| value == text) || same_json()
+    let says_all = |text: &&str| says(text, &whole) || wrapped.is_some_and(|inner| says(text, inner));
+    let itemised = |items: &Vec<Value>| {
+        items.len() == texts.len() && texts.iter().zip(items).all(|(text, item)| says(text, item))
     };
-    blocks
-        .iter()
-        .filter_map(Block::text)
-        .any(|text| says(text, structured) || wrapped.is_some_and(|inner| says(text, inner)))
+    texts.iter().any(says_all) || wrapped.and_then(Value::as_array).is_some_and(itemised)
 }

@@ -93,6 +93,10 @@ mod tests {
                 json!({"content": [text("hi")], "structuredContent": {"result": "hi"}}),
                 json!({"result": "hi"}),
             ),
+            (
+                json!({"content": [text("a"), text("[1]")], "structuredContent": {"result": ["a", [1]]}}),
+                json!({"result": "a\n[1]"}),
+            ),
             (json!({"content": [], "isError": true}), json!({"error": "MCP tool returned an error"})),
             (json!({"structuredContent": data, "isError": true}), json!({"error": data.to_string()})),
         ] {

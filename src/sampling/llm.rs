@@ -31,6 +31,8 @@ pub struct Completion {
     pub tool_calls: Vec<ToolCall>,
     pub finish: Finish,
     pub tokens: u64,
+    /// A thinking model's notes, which some endpoints want back with its tool calls.
+    reasoning: Map<String, Value>,
 }
 
 pub struct ToolCall {
@@ -136,6 +138,8 @@ impl Completion {
             None | Some("stop" | "tool_calls" | "") => Finish::Done,
             Some(other) => Finish::Other(other.to_owned()),
         };
+        let note =
+            |key: &str| Some((key.to_owned(), message.get(key).filter(|note| !note.is_null())?.clone()));
         let used = |key: &str| answer["usage"][key].as_u64();
         let both_ways =
             || used("prompt_tokens").unwrap_or(0).saturating_add(used("completion_tokens").unwrap_or(0));
@@ -146,7 +150,17 @@ impl Completion {
             tool_calls: items("tool_calls").enumerate().map(ToolCall::read).collect::<Option<_>>()?,
             finish,
             tokens: used("total_tokens").unwrap_or_else(both_ways),
+            reasoning: ["reasoning_content", "reasoning_details"].into_iter().filter_map(note).collect(),
         })
+    }
+
+    /// A completion with tool calls, as it stands in the next request.
+    pub fn to_message(&self) -> Value {
+        let mut message = self.reasoning.clone();
+        message.insert("role".into(), "assistant".into());
+        message.insert("content".into(), Some(self.text.as_str()).filter(|text| !text.is_empty()).into());
+        message.insert("tool_calls".into(), self.tool_calls.iter().map(ToolCall::to_value).collect());
+        message.into()
     }
 }
 

@@ -24,7 +24,8 @@ fn as_object(mut node: Node) -> Option<Node> {
     }
     for choices in [any, one].into_iter().flatten() {
         let choices: Vec<Node> = choices.into_iter().filter_map(as_object).collect();
-        absorb_parameters(&mut node, union(&choices)?);
+        let merged = union(&choices, &node)?;
+        absorb_parameters(&mut node, merged);
         explain_choice(&mut node, &choices);
     }
     Some(node)
@@ -41,7 +42,7 @@ fn absorb_parameters(node: &mut Node, mut branch: Node) {
 }
 
 /// Every choice's properties, of which only those that all choices require stay required.
-fn union(choices: &[Node]) -> Option<Node> {
+fn union(choices: &[Node], parent: &Node) -> Option<Node> {
     let mut required = walk::required(choices.first()?);
     let mut variants = Node::new();
     for choice in choices {
@@ -53,6 +54,11 @@ fn union(choices: &[Node]) -> Option<Node> {
             }
         }
     }
+    // What only some choices say of the parent's own property must not bind the others.
+    variants.retain(|name, list| {
+        let is_inherited = parent.get("properties").is_some_and(|inherited| inherited.get(name).is_some());
+        !is_inherited || list.as_array().is_some_and(|list| list.len() == choices.len())
+    });
     for schema in variants.values_mut() {
         let list = keywords::distinct(schema.as_array_mut().map(std::mem::take).unwrap_or_default());
         *schema = match list.as_slice() {

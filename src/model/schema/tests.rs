@@ -63,6 +63,14 @@ fn branches_at_the_root_become_one_object() {
 }
 
 #[test]
+fn one_branchs_condition_does_not_bind_the_merged_schema() {
+    let plain = object(json!({"mode": {"type": "string"}}));
+    let mut schema = plain.clone();
+    schema["anyOf"] = json!([{"properties": {"mode": {"const": "fast"}}}, {}]);
+    assert_eq!(repaired(schema), plain);
+}
+
+#[test]
 fn what_takes_no_object_cannot_be_repaired() {
     for schema in [json!({"type": "string"}), json!({"anyOf": [{"type": "array"}]}), json!(false), json!([1])]
     {

@@ -49,6 +49,16 @@ fn the_calls_of_one_round_run_side_by_side_and_answer_in_order() {
 }
 
 #[test]
+fn a_thinking_models_notes_go_back_with_its_calls() {
+    let mut thought = llm::calls([("mcp_host_info", json!({}))]);
+    thought["reasoning_content"] = json!("I should look.");
+    thought["tool_calls"][0]["extra_content"] = json!({"google": {"thought_signature": "c2ln"}});
+    let llm = Llm::saying([thought.clone(), llm::text("done")]);
+    llm.home().ctl(&["ask", "go"]).ok();
+    assert_eq!(llm.requests()[1]["messages"][1], thought);
+}
+
+#[test]
 fn the_model_is_told_of_its_mistakes_and_goes_on() {
     let failing = steps([Step::ToolError("no such file".into())]);
     let mistakes = [("mcp_a_ecko", json!({})), ("mcp_a_echo", json!("{broken")), ("mcp_a_run", failing)];
