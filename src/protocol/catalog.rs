@@ -16,6 +16,9 @@ pub struct Catalog {
     pub prompts: Vec<Arc<Item>>,
     pub resources: Vec<Arc<Item>>,
     pub templates: Vec<Arc<Item>>,
+    /// If the server is a hermesd: its id, and those of the daemons behind it.
+    #[serde(default)]
+    pub daemons: Vec<String>,
 }
 
 /// A tool, prompt, resource or resource template.
@@ -47,6 +50,7 @@ impl Catalog {
             prompts: Vec::new(),
             resources: Vec::new(),
             templates: Vec::new(),
+            daemons: Vec::new(),
         }
     }
 
@@ -57,6 +61,11 @@ impl Catalog {
 
     pub fn offers(&self, list: List) -> bool {
         self.declares(&[list.capability()])
+    }
+
+    /// Whether the server has this list, and does not announce its changes.
+    pub fn keeps_quiet_about(&self, list: List) -> bool {
+        self.offers(list) && !self.declares(&[list.capability(), "listChanged"])
     }
 
     pub fn list(&self, list: List) -> &[Arc<Item>] {

@@ -27,6 +27,24 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub const ALL: [Kind; 15] = [
+        Kind::ServerError,
+        Kind::Usage,
+        Kind::Config,
+        Kind::UnknownTool,
+        Kind::UnknownServer,
+        Kind::InvalidArguments,
+        Kind::NoDaemon,
+        Kind::Unavailable,
+        Kind::BreakerOpen,
+        Kind::Busy,
+        Kind::NeedsLogin,
+        Kind::Denied,
+        Kind::Timeout,
+        Kind::OutcomeUnknown,
+        Kind::TooLarge,
+    ];
+
     pub fn as_str(self) -> &'static str {
         match self {
             Kind::ServerError => "server_error",

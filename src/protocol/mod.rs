@@ -5,15 +5,37 @@ mod draft;
 mod failure;
 pub mod headers;
 mod json;
+mod level;
 mod lines;
 pub mod message;
 mod revision;
 pub mod sse;
+pub mod stateless;
+pub mod translate;
 
 pub use catalog::{Catalog, Item, List};
 pub use draft::{Array, Draft, Encode, Object};
 pub use failure::{Failure, Kind};
 pub use json::{InvalidJson, Json, JsonBuf};
+pub use level::LogLevel;
 pub use lines::{LineError, LineReader};
 pub use message::{Message, RpcError, code};
-pub use revision::{Era, Revision, meta};
+pub use revision::{Era, Revision, daemon_id, implementation, meta};
+
+/// The longest message that a client may send.
+pub const MAX_CLIENT_MESSAGE_BYTES: usize = 64 << 20;
+
+#[cfg(test)]
+pub mod tests {
+    use std::io::{self, Read};
+
+    /// Gives its bytes at most so many at a time.
+    pub struct Trickle<'a>(pub &'a [u8], pub usize);
+
+    impl Read for Trickle<'_> {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            let count = buffer.len().min(self.1);
+            self.0.read(&mut buffer[..count])
+        }
+    }
+}

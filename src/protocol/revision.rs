@@ -1,8 +1,12 @@
 //! The revisions of MCP, and the two eras that they fall into.
 
 use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
+
+use super::Object;
 
 /// Keys of `_meta` that carry what the handshake carried before 2026-07-28.
 pub mod meta {
@@ -12,6 +16,10 @@ pub mod meta {
     pub const LOG_LEVEL: &str = "io.modelcontextprotocol/logLevel";
     pub const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
     pub const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
+    /// Not a key of `_meta`, but of a peer's `extensions`.
+    pub const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
+    /// Ours, in a tool list: the ids of the daemons that its tools pass through.
+    pub const DAEMONS: &str = "hermesd/daemons";
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -24,7 +32,7 @@ pub enum Revision {
     V2026_07_28,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Era {
     /// A handshake opens a session, and the server may send requests.
     Legacy,
@@ -92,4 +100,15 @@ impl fmt::Display for Revision {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(self.as_str())
     }
+}
+
+/// How we name ourselves to peers.
+pub fn implementation() -> Object<'static> {
+    Object::new().with("name", "hermesd").with("version", env!("CARGO_PKG_VERSION"))
+}
+
+/// Tells this run of the daemon from all others, so that a loop of daemons can be seen.
+pub fn daemon_id() -> &'static str {
+    static ID: LazyLock<String> = LazyLock::new(|| format!("{:016x}", RandomState::new().hash_one(())));
+    &ID
 }

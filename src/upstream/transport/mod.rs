@@ -1,8 +1,12 @@
 //! How messages reach one server and come back. A transport knows nothing of lifecycle or callers.
 
 mod http;
+mod stdio;
 
 use std::time::Duration;
+
+pub use http::Remote;
+pub use stdio::{Stdio, with_stderr};
 
 use crate::protocol::{Draft, Json, Revision};
 

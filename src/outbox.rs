@@ -1,0 +1,236 @@
+//! Writing whole messages to a pipe or socket from any thread, without ever blocking.
+//!
+//! The sender writes what the kernel takes at once, which is nearly always everything. The rest is
+//! copied to a backlog, and a thread drains that for as long as there is one.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, IoSlice, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, Condvar, Mutex};
+use std::time::{Duration, Instant};
+
+use crate::sync::{self, Crew, Locked};
+use crate::sys::fd;
+
+/// No further message is taken while this much is waiting to be written.
+pub const MAX_BACKLOG_BYTES: usize = 64 << 20;
+/// A client that reads nothing for this long, while we have more to send, is dropped.
+const SOCKET_PATIENCE: Duration = Duration::from_secs(30);
+/// What a pipe is widened to when a message first overflows it.
+const WIDE_PIPE_BYTES: i32 = 1 << 20;
+
+static DRAINERS: Crew = Crew::new("drain", usize::MAX);
+
+/// Whether every outbox has written all that it was sent.
+pub fn all_drained() -> bool {
+    DRAINERS.is_idle()
+}
+
+pub struct Outbox {
+    medium: Medium,
+    state: Mutex<State>,
+    drained: Condvar,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Medium {
+    Pipe,
+    Socket,
+}
+
+#[derive(Default)]
+struct State {
+    /// `None` once closed.
+    file: Option<Arc<File>>,
+    backlog: VecDeque<Vec<u8>>,
+    /// How much of the backlog's first message has been written.
+    front_written: usize,
+    /// Bytes taken from senders, and bytes handed to the kernel, since the start.
+    accepted: u64,
+    written: u64,
+    /// Nothing more can be written.
+    broken: bool,
+    /// The socket's sending direction is to be ended once the backlog has been written.
+    is_ending: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum SendError {
+    /// The peer is not reading. Nothing of the message was taken.
+    Full,
+    /// The peer will never get the whole message.
+    Closed,
+}
+
+impl Outbox {
+    pub fn for_pipe(pipe: OwnedFd) -> io::Result<Arc<Self>> {
+        fd::set_nonblocking(pipe.as_fd())?;
+        Ok(Outbox::new(Medium::Pipe, Arc::new(pipe.into())))
+    }
+
+    /// The socket stays blocking, for whoever reads it.
+    pub fn for_socket(socket: Arc<File>) -> Arc<Self> {
+        Outbox::new(Medium::Socket, socket)
+    }
+
+    fn new(medium: Medium, file: Arc<File>) -> Arc<Self> {
+        let state = Mutex::new(State { file: Some(file), ..State::default() });
+        Arc::new(Outbox { medium, state, drained: Condvar::new() })
+    }
+
+    /// Sends one message, and returns the offset in the stream at which it ends.
+    pub fn send<'a>(self: &Arc<Self>, pieces: impl IntoIterator<Item = &'a str>) -> Result<u64, SendError> {
+        let mut slices: Vec<_> = pieces.into_iter().map(|piece| IoSlice::new(piece.as_bytes())).collect();
+        let size: usize = slices.iter().map(|slice| slice.len()).sum();
+        let mut unsent = &mut slices[..];
+        let mut state = self.state.locked();
+        if state.accepted - state.written >= MAX_BACKLOG_BYTES as u64 && !state.broken {
+            return Err(SendError::Full);
+        }
+        let is_idle = state.backlog.is_empty();
+        if is_idle {
+            self.write(&mut state, &mut unsent)?;
+            if !unsent.is_empty() && self.widen(&state) {
+                self.write(&mut state, &mut unsent)?;
+            }
+        }
+        state.accepted += size as u64;
+        if !unsent.is_empty() {
+            state.backlog.push_back(unsent.iter().map(|slice| &**slice).collect::<Vec<_>>().concat());
+            let outbox = Arc::clone(self);
+            if is_idle && DRAINERS.run(outbox, |outbox| outbox.drain()).is_err() {
+                self.fail(&mut state);
+                return Err(SendError::Closed);
+            }
+        }
+        Ok(state.accepted)
+    }
+
+    /// Whether the pipe may now hold more than it did.
+    fn widen(&self, state: &State) -> bool {
+        let pipe = state.file.as_ref().filter(|_| self.medium == Medium::Pipe);
+        pipe.inspect(|pipe| fd::widen_pipe(pipe.as_fd(), WIDE_PIPE_BYTES)).is_some()
+    }
+
+    /// Writes what fits, which may be nothing, and leaves the rest in `slices`.
+    fn write(&self, state: &mut State, slices: &mut &mut [IoSlice]) -> Result<usize, SendError> {
+        let mut file = state.file.as_deref().filter(|_| !state.broken).ok_or(SendError::Closed)?;
+        let outcome = match self.medium {
+            Medium::Pipe => file.write_vectored(slices),
+            Medium::Socket => fd::send_now(file.as_fd(), slices),
+        };
+        match outcome {
+            Ok(count) => {
+                IoSlice::advance_slices(slices, count);
+                state.written += count as u64;
+                Ok(count)
+            }
+            Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {
+                Ok(0)
+            }
+            Err(_) => {
+                self.fail(state);
+                Err(SendError::Closed)
+            }
+        }
+    }
+
+    fn drain(&self) {
+        let Some(file) = self.state.locked().file.clone() else { return };
+        loop {
+            // A server that does not read is left to its calls' timeouts and to the keepalive.
+            let deadline = (self.medium == Medium::Socket).then(|| Instant::now() + SOCKET_PATIENCE);
+            let has_room = fd::wait_writable(file.as_fd(), deadline).unwrap_or(false);
+            let mut state = self.state.locked();
+            if !has_room || self.write_backlog(&mut state).is_err() {
+                self.fail(&mut state);
+            }
+            if state.backlog.is_empty() {
+                if state.is_ending {
+                    fd::shut_down_sending(file.as_fd());
+                }
+                return self.drained.notify_all();
+            }
+        }
+    }
+
+    fn write_backlog(&self, state: &mut State) -> Result<(), SendError> {
+        while let Some(message) = state.backlog.pop_front() {
+            let unsent = IoSlice::new(&message[state.front_written..]);
+            state.front_written += self.write(state, &mut &mut [unsent][..])?;
+            if state.front_written < message.len() {
+                state.backlog.push_front(message);
+                break;
+            }
+            state.front_written = 0;
+        }
+        Ok(())
+    }
+
+    fn fail(&self, state: &mut State) {
+        state.broken = true;
+        state.backlog = VecDeque::new();
+        if let (Medium::Socket, Some(socket)) = (self.medium, &state.file) {
+            fd::shut_down(socket.as_fd());
+        }
+        self.drained.notify_all();
+    }
+
+    /// Waits until all that was sent has been written, or never will be.
+    pub fn flush(&self, deadline: Option<Instant>) {
+        drop(sync::wait_until(&self.drained, self.state.locked(), deadline, |state| {
+            state.backlog.is_empty()
+        }));
+    }
+
+    /// Lets a socket's peer read all that was sent, and then the end of the stream.
+    pub fn end(&self) {
+        let mut state = self.state.locked();
+        state.is_ending = true;
+        if let Some(socket) = state.file.as_ref().filter(|_| state.backlog.is_empty()) {
+            fd::shut_down_sending(socket.as_fd());
+        }
+    }
+
+    /// Drops the backlog and ends the stream. Returns an offset past which the peer has read nothing.
+    pub fn close(&self) -> u64 {
+        let mut state = self.state.locked();
+        self.fail(&mut state);
+        let pipe = state.file.take().filter(|_| self.medium == Medium::Pipe);
+        let unread = pipe.and_then(|pipe| fd::left_in_broken_pipe(pipe.as_fd())).unwrap_or(0);
+        state.written = state.written.saturating_sub(unread as u64);
+        state.written
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+
+    #[test]
+    fn messages_that_overflow_arrive_whole_and_in_order() {
+        let (mut reader, writer) = io::pipe().unwrap();
+        let outbox = Outbox::for_pipe(writer.into()).unwrap();
+        let large = "x".repeat(3 << 20);
+        outbox.send(["<", &large, ">"]).unwrap();
+        let end = outbox.send(["last"]).unwrap();
+
+        let mut received = vec![0; end as usize];
+        reader.read_exact(&mut received).unwrap();
+        assert!(received == format!("<{large}>last").as_bytes());
+    }
+
+    #[test]
+    fn a_peer_that_does_not_read_is_refused_more() {
+        let (_peer, socket) = UnixStream::pair().unwrap();
+        let outbox = Outbox::for_socket(Arc::new(OwnedFd::from(socket).into()));
+        outbox.send([&*"x".repeat(MAX_BACKLOG_BYTES + (8 << 20))]).unwrap();
+        assert_eq!(outbox.send(["more"]), Err(SendError::Full));
+        outbox.close();
+        assert_eq!(outbox.send(["more"]), Err(SendError::Closed));
+    }
+}

@@ -1,0 +1,250 @@
+//! One connection to a server: its transport, its revision, and the requests that we make ourselves.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::Instant;
+
+use crossbeam_channel::{Receiver, Sender, bounded};
+
+use super::Server;
+use super::faults;
+use super::inbound::Ear;
+use super::server::Setup;
+use super::transport::{CallId, Fault, Inbox, Outgoing, Role, Transport};
+use crate::protocol::headers::Mirror;
+use crate::protocol::{Draft, Era, JsonBuf, Object, Revision, RpcError, implementation, message, meta};
+use crate::sync::Locked;
+
+/// Dropping the last reference closes the transport.
+pub struct Link {
+    pub server: Weak<Server>,
+    pub setup: Arc<Setup>,
+    /// Set as soon as the transport has been made, which may be after its first message.
+    transport: OnceLock<Box<dyn Transport>>,
+    /// `None` while `initialize` is under way.
+    revision: Mutex<Option<Revision>>,
+    own: Mutex<Own>,
+    /// The id of the open `subscriptions/listen`, or 0.
+    listening: AtomicU64,
+}
+
+#[derive(Default)]
+struct Own {
+    waiting: BTreeMap<CallId, Sender<Heard>>,
+    ended: Option<Fault>,
+}
+
+/// What became of a request of our own. An acknowledged `subscriptions/listen` counts as a result.
+pub type Heard = Result<JsonBuf, NoResult>;
+
+#[derive(Clone, Debug)]
+pub enum NoResult {
+    Refused(RpcError),
+    Fault(Fault),
+    Silence,
+    /// The server is a hermesd whose own servers lead back to this one.
+    Loop,
+}
+
+/// A request of our own that has been sent. Dropping it stops the waiting, but does not cancel.
+pub struct Pending<'a> {
+    link: &'a Link,
+    pub id: CallId,
+    pub heard: Receiver<Heard>,
+}
+
+impl Link {
+    pub fn open(
+        server: &Arc<Server>,
+        setup: &Arc<Setup>,
+        connect: impl FnOnce(Arc<dyn Inbox>) -> Result<Box<dyn Transport>, Fault>,
+    ) -> Result<Arc<Link>, Fault> {
+        let (transport, revision, own, listening) = Default::default();
+        let link = Arc::new(Link {
+            server: Arc::downgrade(server),
+            setup: Arc::clone(setup),
+            transport,
+            revision,
+            own,
+            listening,
+        });
+        let transport = connect(Arc::new(Ear(Arc::downgrade(&link))))?;
+        link.transport.get_or_init(|| transport);
+        Ok(link)
+    }
+
+    pub fn transport(&self) -> &dyn Transport {
+        &**self.transport.wait()
+    }
+
+    pub fn set_revision(&self, revision: Option<Revision>) {
+        *self.revision.locked() = revision;
+    }
+
+    pub fn era(&self) -> Era {
+        self.revision.locked().map_or(Era::Legacy, Revision::era)
+    }
+
+    /// Adds what every modern request carries to its `_meta`.
+    pub fn stamp<'a>(&self, meta: Object<'a>, capabilities: Object<'a>) -> Object<'a> {
+        meta.with(meta::PROTOCOL_VERSION, Revision::MODERN.as_str())
+            .with(meta::CLIENT_INFO, implementation())
+            .with(meta::CLIENT_CAPABILITIES, capabilities)
+    }
+
+    pub fn send_request(
+        &self,
+        id: CallId,
+        method: &str,
+        params: Object,
+        mirrors: &[Mirror],
+    ) -> Result<(), Fault> {
+        self.send(Role::Request { id, method }, Some(method), message::request(id, method, params), mirrors)
+    }
+
+    /// Sends a notification. A connection that cannot take it will report its own end.
+    pub fn notify(&self, method: &str, params: Object) {
+        self.send(Role::OneWay, Some(method), message::notification(method, params), &[]).ok();
+    }
+
+    /// Answers one of the server's requests.
+    pub fn respond(&self, id: &JsonBuf, outcome: &Result<JsonBuf, RpcError>) {
+        self.send(Role::OneWay, None, message::response(id, outcome), &[]).ok();
+    }
+
+    fn send(&self, role: Role, method: Option<&str>, body: Draft, mirrors: &[Mirror]) -> Result<(), Fault> {
+        let revision = *self.revision.locked();
+        let mut headers = Vec::new();
+        if self.is_stateless_http() {
+            headers.extend(method.map(|method| ("Mcp-Method".to_owned(), method.to_owned())));
+            headers.extend(
+                mirrors.iter().filter_map(|mirror| Some((mirror.header.to_string(), mirror.encoded()?))),
+            );
+        }
+        self.transport().send(Outgoing { role, revision, headers, body })
+    }
+
+    pub fn is_stateless_http(&self) -> bool {
+        self.setup.remote.is_some() && self.era() == Era::Modern
+    }
+
+    /// Tells the server that nobody waits for a request any more.
+    pub fn cancel(&self, id: CallId, reason: &str) {
+        // There, closing the response is the cancellation.
+        if !self.is_stateless_http() {
+            self.notify(
+                "notifications/cancelled",
+                Object::new().with("requestId", id).with("reason", reason),
+            );
+        }
+        self.transport().abandon(id);
+    }
+
+    /// Sends a request of our own.
+    pub fn begin(&self, method: &str, params: Object) -> Pending<'_> {
+        let id = self.server.upgrade().map_or(0, |server| server.next_id());
+        let (sender, heard) = bounded(1);
+        let mut own = self.own.locked();
+        own.waiting.insert(id, sender);
+        let ended = own.ended.clone();
+        drop(own);
+        let params = match self.era() {
+            Era::Legacy => params,
+            Era::Modern => params.with("_meta", self.stamp(Object::new(), self.own_capabilities())),
+        };
+        if let Some(fault) = ended.or_else(|| self.send_request(id, method, params, &[]).err()) {
+            self.hear(id, Err(NoResult::Fault(fault)));
+        }
+        Pending { link: self, id, heard }
+    }
+
+    fn own_capabilities(&self) -> Object<'static> {
+        super::Topic::capabilities(&self.setup.config, super::Topic::in_full)
+    }
+
+    /// Sends a request of our own and waits for it. One that is overdue is cancelled.
+    pub fn request(&self, method: &str, params: Object, deadline: Instant) -> Heard {
+        let pending = self.begin(method, params);
+        let heard = pending.wait(deadline);
+        if matches!(heard, Err(NoResult::Silence)) {
+            self.cancel(pending.id, "it timed out");
+        }
+        heard
+    }
+
+    /// Hands over the outcome of a request of our own, if anyone waits for it.
+    pub fn hear(&self, id: CallId, heard: Heard) {
+        if let Some(waiter) = self.own.locked().waiting.remove(&id) {
+            waiter.try_send(heard).ok();
+        }
+    }
+
+    /// Makes `id` the open `subscriptions/listen`, and gives the one before it.
+    pub fn replace_listen(&self, id: Option<CallId>) -> Option<CallId> {
+        Some(self.listening.swap(id.unwrap_or(0), Ordering::SeqCst)).filter(|&earlier| earlier != 0)
+    }
+
+    /// Whether `id` was the open `subscriptions/listen`, which it no longer is.
+    pub fn end_listen(&self, id: CallId) -> bool {
+        self.listening.compare_exchange(id, 0, Ordering::SeqCst, Ordering::SeqCst).is_ok()
+    }
+
+    /// Notes the end of the connection, and tells whether it is news.
+    pub fn end(&self, fault: &Fault) -> bool {
+        let mut own = self.own.locked();
+        for waiter in std::mem::take(&mut own.waiting).into_values() {
+            waiter.try_send(Err(NoResult::Fault(fault.clone()))).ok();
+        }
+        let is_news = own.ended.is_none();
+        own.ended.get_or_insert_with(|| fault.clone());
+        is_news
+    }
+
+    pub fn ended(&self) -> Option<Fault> {
+        self.own.locked().ended.clone()
+    }
+
+    /// Ends the connection from our side, without waiting.
+    pub fn close(&self, fault: &Fault) {
+        self.end(fault);
+        self.transport().close();
+    }
+
+    pub fn describe(&self, fault: &Fault) -> String {
+        faults::describe(fault, self.setup.config.max_message_bytes)
+    }
+
+    /// Why `method` gave no result, in words.
+    pub fn explain(&self, method: &str, why: &NoResult) -> String {
+        match why {
+            NoResult::Refused(error) => {
+                format!("it refused `{method}`: {}", crate::text::excerpt(&error.to_string(), 500))
+            }
+            NoResult::Fault(fault) => self.describe(fault),
+            NoResult::Silence => format!("it did not answer `{method}` in time"),
+            NoResult::Loop => {
+                "it leads back to this daemon, which would make a loop; remove one of the two entries"
+                    .to_owned()
+            }
+        }
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.transport.get().inspect(|transport| transport.close());
+    }
+}
+
+impl Pending<'_> {
+    pub fn wait(&self, deadline: Instant) -> Heard {
+        self.heard.recv_deadline(deadline).unwrap_or(Err(NoResult::Silence))
+    }
+}
+
+impl Drop for Pending<'_> {
+    fn drop(&mut self) {
+        self.link.own.locked().waiting.remove(&self.id);
+    }
+}

@@ -1,0 +1,359 @@
+//! A server's questions (elicitation, sampling, roots), and who answers them.
+//!
+//! A legacy server asks with a request of its own, and a modern one by answering `input_required`.
+//! Callers see both as a [`Question`].
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, MutexGuard, Weak};
+use std::time::Instant;
+
+use super::calls::{Attribution, Call};
+use super::link::Link;
+use super::server::Shared;
+use super::transport::CallId;
+use super::{Caller, Ending, Server, Topic};
+use crate::config::{LlmConfig, ServerConfig};
+use crate::protocol::{Array, Encode, Era, Json, JsonBuf, Kind, Object, RpcError, code};
+use crate::security::audit;
+use crate::sync::{self, Crew};
+use crate::{log, net, text};
+
+/// Rounds of input in one call.
+const MAX_ROUNDS: u8 = 32;
+/// Questions of one server that may wait for clients.
+const MAX_OPEN_QUESTIONS: usize = 256;
+/// Requests to the LLM that may be under way, for all servers together.
+const MAX_SAMPLING_THREADS: usize = 64;
+
+type Answer = Result<JsonBuf, RpcError>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct QuestionId(pub u64);
+
+/// A question for a client. One that is never answered expires.
+pub struct Question {
+    pub id: QuestionId,
+    pub topic: Topic,
+    pub params: JsonBuf,
+    server: Weak<Server>,
+}
+
+/// The server's side of a [`Question`].
+pub struct Asked {
+    pub id: QuestionId,
+    /// The calls that it may belong to.
+    pub calls: Vec<CallId>,
+    pub since: Instant,
+    pub deadline: Instant,
+    topic: Topic,
+    caller: Arc<dyn Caller>,
+    reply_to: ReplyTo,
+    record: Option<audit::Record>,
+}
+
+enum ReplyTo {
+    Request { link: Weak<Link>, id: JsonBuf },
+    Input { call: CallId, key: String },
+}
+
+/// The answers to one `input_required`, while they are gathered.
+pub struct Round {
+    answers: Vec<(String, JsonBuf)>,
+    expected: usize,
+    state: Option<JsonBuf>,
+}
+
+impl Question {
+    pub fn answer(self, answer: Answer) {
+        let Some(server) = self.server.upgrade() else { return };
+        if let Some(asked) = server.take_question(self.id) {
+            let answer = if asked.topic == Topic::Sampling { server.sampler().relay(answer) } else { answer };
+            close_record(asked.record, &answer);
+            server.reply(asked.reply_to, answer);
+        }
+    }
+}
+
+fn close_record(record: Option<audit::Record>, answer: &Answer) {
+    match (record, answer) {
+        (Some(record), Ok(result)) => record.finish(audit::Outcome::Ok, result.view().text().len()),
+        (Some(record), Err(_)) => record.finish(audit::Outcome::Failed(Kind::ServerError), 0),
+        (None, _) => {}
+    }
+}
+
+fn refusal(why: impl Into<String>) -> RpcError {
+    RpcError::new(code::INVALID_REQUEST, why)
+}
+
+impl Server {
+    /// Whether the config answers questions of this topic, with no client involved.
+    pub(super) fn answers_itself(&self, topic: Topic, config: &ServerConfig) -> bool {
+        match topic {
+            Topic::Elicitation => false,
+            Topic::Sampling => self.context.settings().llm.is_some(),
+            Topic::Roots => config.roots.is_some(),
+        }
+    }
+
+    pub(super) fn receive_request(
+        self: &Arc<Self>,
+        link: &Arc<Link>,
+        id: Json,
+        method: &str,
+        params: Json,
+        via: Option<CallId>,
+    ) {
+        let reply_to = ReplyTo::Request { link: Arc::downgrade(link), id: id.to_buf() };
+        match method {
+            "ping" => self.reply(reply_to, Ok(JsonBuf::default())),
+            // Such a server keeps its roots for all callers, so no one client may set them.
+            "roots/list" => self.reply(reply_to, Ok(roots(&link.setup.config))),
+            _ => self.route(method, params, via, reply_to),
+        }
+    }
+
+    /// Whether an `input_required` can go to the caller as it is, with nothing kept here.
+    pub(super) fn passes_questions_through(&self, call: &Call, result: Json) -> bool {
+        let Some(config) = call.link.as_ref().map(|link| &link.setup.config) else { return false };
+        let needs_us = |topic: Topic| !topic.is_allowed(config) || self.answers_itself(topic, config);
+        let mut topics = input_requests(result).filter_map(|(_, method, _)| Topic::parse(&method));
+        call.request.caller.origin().revision.era() == Era::Modern && !topics.any(needs_us)
+    }
+
+    pub(super) fn begin_round(
+        self: &Arc<Self>,
+        mut shared: MutexGuard<Shared>,
+        id: CallId,
+        mut call: Call,
+        result: Json,
+    ) {
+        if call.rounds == MAX_ROUNDS {
+            drop(shared);
+            self.advance(self.shared());
+            return call.finish(Ending::blameless(self.wording().too_many_rounds(MAX_ROUNDS)));
+        }
+        let (expected, state) =
+            (input_requests(result).count(), result.get("requestState").map(Json::to_buf));
+        call.rounds += 1;
+        call.round = Some(Round { answers: Vec::new(), expected, state });
+        shared.calls.sent.insert(id, call);
+        drop(shared);
+        for (key, method, params) in input_requests(result) {
+            self.route(&method, params, Some(id), ReplyTo::Input { call: id, key });
+        }
+        self.resume_if_answered(id);
+    }
+
+    fn route(self: &Arc<Self>, method: &str, params: Json, via: Option<CallId>, reply_to: ReplyTo) {
+        let setup = self.setup();
+        let refused = match Topic::parse(method) {
+            None => RpcError::method_not_found(method),
+            Some(topic) if !topic.is_allowed(&setup.config) => {
+                refusal(format!("{0} is turned off for this server (`{0}.enabled`)", topic.capability()))
+            }
+            Some(Topic::Roots) if setup.config.roots.is_some() => {
+                return self.reply(reply_to, Ok(roots(&setup.config)));
+            }
+            Some(topic) => {
+                return match self.context.settings().llm.clone().filter(|_| topic == Topic::Sampling) {
+                    Some(llm) => self.sample(llm, params.to_buf(), reply_to),
+                    None => self.ask_caller(topic, params, via, reply_to),
+                };
+            }
+        };
+        self.reply(reply_to, Err(refused));
+    }
+
+    /// Asks the configured LLM, on a thread of its own so that no other message waits for it.
+    fn sample(self: &Arc<Self>, llm: LlmConfig, params: JsonBuf, reply_to: ReplyTo) {
+        static SAMPLERS: Crew = Crew::new("sampling", MAX_SAMPLING_THREADS);
+        let server = Arc::clone(self);
+        let work = move |reply_to| {
+            let record = server.audit_sampling(params.view());
+            let ask = || server.sampler().create_message(&llm, params.view(), &net::Cancel::default());
+            let answer =
+                sync::contain(ask).unwrap_or_else(|| Err(refusal("sampling failed; see the daemon's log")));
+            close_record(record, &answer);
+            server.reply(reply_to, answer);
+        };
+        if let Err(reply_to) = SAMPLERS.run(reply_to, work) {
+            self.reply(reply_to, Err(refusal("too many sampling requests are under way; try again later")));
+        }
+    }
+
+    fn audit_sampling(&self, params: Json) -> Option<audit::Record> {
+        let (method, server) = (Topic::Sampling.method(), Some(&*self.name));
+        audit::begin(audit::Request {
+            method,
+            client: None,
+            profile: None,
+            server,
+            name: "",
+            arguments: Some(params),
+        })
+    }
+
+    fn ask_caller(self: &Arc<Self>, topic: Topic, params: Json, via: Option<CallId>, reply_to: ReplyTo) {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        let record = (topic == Topic::Sampling).then(|| self.audit_sampling(params)).flatten();
+        let (calls, caller, params) = match self.find_caller(topic, params, via) {
+            Ok(found) => found,
+            Err(error) => {
+                log::warn!(server: self.name, "refused its {}: {}", topic.method(), error.message);
+                let answer = Err(error);
+                close_record(record, &answer);
+                return self.reply(reply_to, answer);
+            }
+        };
+        let (id, since) = (QuestionId(NEXT.fetch_add(1, Ordering::Relaxed)), Instant::now());
+        let mut shared = self.shared();
+        let deadline = since + shared.setup.config.elicitation.timeout;
+        shared.calls.asked.push(Asked {
+            id,
+            calls,
+            since,
+            deadline,
+            topic,
+            caller: Arc::clone(&caller),
+            reply_to,
+            record,
+        });
+        self.watch_until(&mut shared, deadline);
+        drop(shared);
+        caller.ask(Question { id, topic, params, server: Arc::downgrade(self) });
+        // The call may have ended meanwhile, leaving the question an orphan.
+        self.advance(self.shared());
+    }
+
+    /// The calls that a question may belong to, their caller, and the params to show it.
+    fn find_caller(
+        &self,
+        topic: Topic,
+        params: Json,
+        via: Option<CallId>,
+    ) -> Result<(Vec<CallId>, Arc<dyn Caller>, JsonBuf), RpcError> {
+        let shared = self.shared();
+        if shared.calls.asked.len() >= MAX_OPEN_QUESTIONS {
+            return Err(refusal(format!("{MAX_OPEN_QUESTIONS} questions are waiting for an answer already")));
+        }
+        let (calls, caller) = match shared.calls.attribute(via, Instant::now()) {
+            Attribution::Calls(calls, caller) => (calls, caller),
+            Attribution::Ambiguous if via.is_none() => {
+                return Err(refusal(
+                    "hermesd cannot tell which client to ask, because calls of several clients are unanswered; \
+                     `max_concurrency: 1` in this server's entry makes callers take turns",
+                ));
+            }
+            _ => return Err(refusal("no call is in flight, so there is no client to ask")),
+        };
+        drop(shared);
+        if !topic.is_covered_by(caller.origin().capabilities.view(), params) {
+            let remedy =
+                if topic == Topic::Sampling { ", and no LLM is configured (`hermesd.llm`)" } else { "" };
+            let capability = topic.capability();
+            return Err(refusal(format!(
+                "the calling client does not support this kind of {capability}{remedy}"
+            )));
+        }
+        let params = if topic == Topic::Sampling { self.sampler().admit(params)? } else { params.to_buf() };
+        Ok((calls, caller, params))
+    }
+
+    fn take_question(&self, id: QuestionId) -> Option<Asked> {
+        let mut shared = self.shared();
+        let asked = shared.calls.take_question(id, Instant::now())?;
+        // Its calls' clocks run again.
+        self.nudge(&mut shared);
+        Some(asked)
+    }
+
+    pub(super) fn expire_questions(&self, now: Instant) {
+        let overdue = |asked: &&Asked| asked.deadline <= now;
+        let ids: Vec<_> = self.shared().calls.asked.iter().filter(overdue).map(|asked| asked.id).collect();
+        ids.into_iter().filter_map(|id| self.take_question(id)).for_each(|asked| self.retract(asked));
+    }
+
+    /// Takes a question back from its client, and tells the server that no answer will come.
+    pub(super) fn retract(&self, asked: Asked) {
+        asked.caller.withdraw(asked.id);
+        let answer = match asked.topic {
+            Topic::Elicitation => Ok(Object::new().with("action", "cancel").into_buf()),
+            Topic::Sampling | Topic::Roots => {
+                Err(refusal("the client did not answer in time (`elicitation.timeout`)"))
+            }
+        };
+        self.reply(asked.reply_to, answer);
+    }
+
+    /// A legacy server has cancelled its request.
+    pub(super) fn drop_question(&self, request: Json) {
+        let is_it =
+            |asked: &&Asked| matches!(&asked.reply_to, ReplyTo::Request { id, .. } if id.view() == request);
+        let id = self.shared().calls.asked.iter().find(is_it).map(|asked| asked.id);
+        if let Some(asked) = id.and_then(|id| self.take_question(id)) {
+            asked.caller.withdraw(asked.id);
+        }
+    }
+
+    fn reply(&self, to: ReplyTo, answer: Answer) {
+        match (to, answer) {
+            (ReplyTo::Request { link, id }, answer) => {
+                link.upgrade().iter().for_each(|link| link.respond(&id, &answer))
+            }
+            (ReplyTo::Input { call, key }, Ok(answer)) => {
+                if let Some(round) =
+                    self.shared().calls.sent.get_mut(&call).and_then(|call| call.round.as_mut())
+                {
+                    round.answers.push((key, answer));
+                }
+                self.resume_if_answered(call);
+            }
+            // `inputResponses` has no form for an error, so the call ends here.
+            (ReplyTo::Input { call, .. }, Err(error)) => {
+                let mut shared = self.shared();
+                let call = shared.calls.sent.remove(&call);
+                self.advance(shared);
+                let failure = self.wording().unanswered(&text::excerpt(&error.message, 1000));
+                call.into_iter().for_each(|call| call.finish(Ending::blameless(failure.clone())));
+            }
+        }
+    }
+
+    /// Sends a call again once its round has all its answers.
+    fn resume_if_answered(&self, id: CallId) {
+        let is_answered =
+            |call: &Call| call.round.as_ref().is_some_and(|round| round.answers.len() == round.expected);
+        let mut shared = self.shared();
+        let Some((_, mut call)) = shared.calls.take_sent(|own, call| own == id && is_answered(call)).pop()
+        else {
+            return;
+        };
+        if let Some(Round { answers, state, .. }) = call.round.take() {
+            let inputs = Object::new().with_some("inputResponses", Object::new().extend(answers).non_empty());
+            call.inputs = Some(Arc::new(inputs.with_some("requestState", state).into_buf()));
+        }
+        call.progress_base = call.progress;
+        shared.calls.waiting.push_front(call);
+        self.advance(shared);
+    }
+}
+
+/// The key, method and params of each question in an `input_required`.
+fn input_requests(result: Json<'_>) -> impl Iterator<Item = (String, String, Json<'_>)> {
+    result.get("inputRequests").into_iter().flat_map(Json::members).map(|(key, request)| {
+        let method = request.get_str("method").unwrap_or_default();
+        (key.into_owned(), method.into_owned(), request.get("params").unwrap_or(Json::EMPTY_OBJECT))
+    })
+}
+
+fn roots(config: &ServerConfig) -> JsonBuf {
+    let roots = config.roots.iter().flatten().map(|folder| {
+        let segments: Vec<_> = folder.to_string_lossy().split('/').map(text::percent_encode).collect();
+        let name = folder.file_name().map(|name| name.to_string_lossy());
+        Object::new()
+            .with("uri", format!("file://{}", segments.join("/")).as_str())
+            .with_some("name", name.as_deref())
+    });
+    Object::new().with("roots", Array(roots)).into_buf()
+}

@@ -1,0 +1,186 @@
+//! A server that is a child process, spoken to in lines over its standard streams.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, bounded};
+
+use super::{CallId, Fault, Inbox, Outgoing, Role, Transport};
+use crate::log::ServerStderr;
+use crate::outbox::{MAX_BACKLOG_BYTES, Outbox, SendError};
+use crate::process::{self, Launch, Tree};
+use crate::protocol::{InvalidJson, Json, LineError, LineReader, Revision};
+use crate::sync::{self, Locked};
+use crate::sys::fd;
+
+/// How many of the latest requests can be shown never to have been read.
+const REMEMBERED_REQUESTS: usize = 128;
+/// How long the exit status may lag behind the end of stdout.
+const EXIT_LAG: Duration = Duration::from_secs(1);
+/// How long stderr is awaited after an exit. A descendant may hold it open for longer.
+const STDERR_LAG: Duration = Duration::from_millis(100);
+/// The most that a pipe can hold, and so the most that an exited server can have left in it.
+const MAX_PIPE_BYTES: usize = 1 << 20;
+const QUOTED_STDERR_LINES: usize = 8;
+
+pub struct Stdio {
+    tree: Arc<Tree>,
+    stdin: Arc<Outbox>,
+    /// Where each recent request ends in the stream. One that could not be written ends nowhere.
+    request_ends: Mutex<VecDeque<(CallId, u64)>>,
+}
+
+impl Stdio {
+    pub fn start(
+        launch: &Launch,
+        max_message_bytes: usize,
+        stderr: &Arc<ServerStderr>,
+        inbox: Arc<dyn Inbox>,
+    ) -> Result<Self, Fault> {
+        let (tree, pipes) = process::spawn(launch).map_err(|error| Fault::Unreachable(error.to_string()))?;
+        let exhausted =
+            |error| Fault::Unreachable(format!("the daemon is out of threads or descriptors: {error}"));
+        let tree = Arc::new(tree);
+        let stdin = Outbox::for_pipe(pipes.stdin).map_err(exhausted)?;
+
+        let (drain, (draining, stderr_ended)) = (Arc::clone(stderr), bounded(0));
+        let drain_stderr = move || {
+            drain.drain(File::from(pipes.stderr));
+            drop(draining);
+        };
+        sync::spawn("stderr", drain_stderr).map_err(exhausted)?;
+
+        let stdout = Stdout { pipe: pipes.stdout.into(), tree: Arc::clone(&tree), left_after_exit: None };
+        let reader = Reader { stdout, inbox, stderr: Arc::clone(stderr), stderr_ended };
+        sync::spawn("stdout", move || reader.run(max_message_bytes)).map_err(exhausted)?;
+        Ok(Stdio { tree, stdin, request_ends: Mutex::default() })
+    }
+}
+
+impl Transport for Stdio {
+    fn send(&self, message: Outgoing<'_>) -> Result<(), Fault> {
+        let end = match self.stdin.send(message.body.pieces().chain(["\n"])) {
+            Ok(end) => end,
+            Err(SendError::Full) => {
+                let detail = format!("it has not read the last {} MiB sent to it", MAX_BACKLOG_BYTES >> 20);
+                return Err(Fault::Busy { detail, retry_after: None });
+            }
+            // The reader reports the end of the connection, since it learns the exit status.
+            Err(SendError::Closed) => {
+                self.tree.stop();
+                u64::MAX
+            }
+        };
+        if let Role::Request { id, .. } = message.role {
+            let mut ends = self.request_ends.locked();
+            if ends.len() == REMEMBERED_REQUESTS {
+                ends.pop_front();
+            }
+            ends.push_back((id, end));
+        }
+        Ok(())
+    }
+
+    fn abandon(&self, _: CallId) {}
+
+    fn established(&self, _: Revision) {}
+
+    fn never_delivered(&self, id: CallId) -> bool {
+        let read_up_to = self.stdin.close();
+        // All but the line feed is already a whole request.
+        self.request_ends.locked().iter().any(|&(request, end)| request == id && end - 1 > read_up_to)
+    }
+
+    fn pid(&self) -> Option<u32> {
+        Some(self.tree.pid())
+    }
+
+    fn close(&self) {
+        self.stdin.close();
+        self.tree.stop();
+    }
+
+    fn wait_closed(&self) {
+        self.tree.wait();
+    }
+}
+
+/// The server's stdout, which ends when the server does, even if a descendant holds it open.
+struct Stdout {
+    pipe: File,
+    tree: Arc<Tree>,
+    left_after_exit: Option<usize>,
+}
+
+impl Read for Stdout {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let [has_output, has_exited] = fd::wait_readable([self.pipe.as_fd(), self.tree.exit_fd()], None)?;
+        if has_exited && self.left_after_exit.is_none() {
+            // Looked at again, for output that came just before the exit.
+            self.left_after_exit = Some(MAX_PIPE_BYTES);
+            return self.read(buffer);
+        }
+        if !has_output || self.left_after_exit == Some(0) {
+            return Ok(0);
+        }
+        let count = self.pipe.read(buffer)?;
+        self.left_after_exit = self.left_after_exit.map(|left| left.saturating_sub(count));
+        Ok(count)
+    }
+}
+
+struct Reader {
+    stdout: Stdout,
+    inbox: Arc<dyn Inbox>,
+    stderr: Arc<ServerStderr>,
+    stderr_ended: Receiver<()>,
+}
+
+impl Reader {
+    fn run(mut self, max_message_bytes: usize) {
+        let mut lines = LineReader::new(max_message_bytes);
+        let fault = loop {
+            match lines.next_line(&mut self.stdout) {
+                Ok(Some(line)) => drop(sync::contain(|| self.deliver(line))),
+                Err(LineError::TooLong) => break Fault::TooLarge,
+                Ok(None) | Err(LineError::Io(_)) => break Fault::Lost(self.cause_of_end()),
+            }
+        };
+        drop(lines);
+        self.inbox.closed(fault);
+    }
+
+    fn cause_of_end(&self) -> String {
+        let tree = &self.stdout.tree;
+        let cause = match fd::wait_readable([tree.exit_fd()], Some(Instant::now() + EXIT_LAG)) {
+            Ok([true]) => format!("its process ended ({})", tree.exit()),
+            _ => "it closed its stdout".to_owned(),
+        };
+        self.stderr_ended.recv_timeout(STDERR_LAG).ok();
+        with_stderr(cause, &self.stderr)
+    }
+
+    fn deliver(&self, line: &mut [u8]) {
+        match Json::from_bytes(line) {
+            Ok(message) => self.inbox.received(message, None),
+            // One bad byte in a result should not cost the whole call.
+            Err(InvalidJson::Encoding(_)) => {
+                self.deliver(&mut String::from_utf8_lossy(line).into_owned().into_bytes())
+            }
+            Err(InvalidJson::Syntax(_)) => self.stderr.skipped_output(line),
+        }
+    }
+}
+
+/// Adds the server's last words to the cause of its failure.
+pub fn with_stderr(cause: String, stderr: &ServerStderr) -> String {
+    let tail = stderr.tail();
+    match &tail[tail.len().saturating_sub(QUOTED_STDERR_LINES)..] {
+        [] => cause,
+        last => format!("{cause}. Its last stderr lines:\n{}", last.join("\n")),
+    }
+}
