@@ -1,0 +1,134 @@
+//! One server's circuit breaker. A pure state machine: it is told the time.
+
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::BreakerConfig;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Breaker {
+    /// In a row.
+    pub failures: u32,
+    /// When the cooldown ends. It stays set until a probe is answered.
+    open_until: Option<Instant>,
+    is_probing: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BreakerState {
+    Closed,
+    Open,
+    HalfOpen,
+}
+
+/// What a finished call says about its server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Evidence {
+    Answered,
+    Failed,
+    None,
+}
+
+impl Breaker {
+    pub fn state(&self, now: Instant) -> BreakerState {
+        match self.open_until {
+            None => BreakerState::Closed,
+            Some(until) if now < until => BreakerState::Open,
+            Some(_) => BreakerState::HalfOpen,
+        }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.open_until.is_none()
+    }
+
+    /// What is left of the cooldown.
+    pub fn remaining(&self, now: Instant) -> Duration {
+        self.open_until.map_or(Duration::ZERO, |until| until.saturating_duration_since(now))
+    }
+
+    pub fn would_grant_probe(&self, now: Instant) -> bool {
+        self.state(now) == BreakerState::HalfOpen && !self.is_probing
+    }
+
+    /// Lets one call through to try the server, and tells whether it did.
+    pub fn grant_probe(&mut self, now: Instant) -> bool {
+        let is_granted = self.would_grant_probe(now);
+        self.is_probing |= is_granted;
+        is_granted
+    }
+
+    pub fn record(&mut self, evidence: Evidence, is_probe: bool, config: &BreakerConfig, now: Instant) {
+        // Calls that were under way when it opened neither close it nor prolong the cooldown.
+        if !self.is_closed() && !is_probe {
+            return;
+        }
+        self.is_probing = false;
+        match evidence {
+            Evidence::Answered => *self = Breaker::default(),
+            Evidence::Failed => {
+                self.failures = self.failures.saturating_add(1);
+                if self.failures >= config.threshold {
+                    self.open_until = Some(now + config.cooldown);
+                }
+            }
+            Evidence::None => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn three_failures_in_a_row_open_it_and_an_answered_probe_closes_it() {
+        let (config, now, mut breaker) = (BreakerConfig::default(), Instant::now(), Breaker::default());
+        for evidence in
+            [Evidence::Failed, Evidence::Answered, Evidence::Failed, Evidence::None, Evidence::Failed]
+        {
+            breaker.record(evidence, false, &config, now);
+            assert_eq!(breaker.state(now), BreakerState::Closed);
+        }
+        breaker.record(Evidence::Failed, false, &config, now);
+        assert_eq!((breaker.state(now), breaker.remaining(now)), (BreakerState::Open, config.cooldown));
+        assert!(!breaker.grant_probe(now));
+
+        let later = now + config.cooldown;
+        assert!(breaker.grant_probe(later));
+        breaker.record(Evidence::Failed, true, &config, later);
+        assert_eq!(breaker.remaining(later), config.cooldown);
+
+        let latest = later + config.cooldown;
+        assert!(breaker.grant_probe(latest));
+        breaker.record(Evidence::Answered, true, &config, latest);
+        assert_eq!(breaker, Breaker::default());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), ..ProptestConfig::default() })]
+
+        #[test]
+        fn there_is_never_a_second_probe_and_never_none_for_good(
+            steps in prop::collection::vec((0..3_u8, 0..4_usize, 0..40_u64), 0..200),
+        ) {
+            let (config, mut now, mut breaker) = (BreakerConfig::default(), Instant::now(), Breaker::default());
+            let mut is_probe_out = false;
+            for (action, evidence, pause) in steps {
+                now += Duration::from_secs(pause);
+                let evidence = [Evidence::Failed, Evidence::Failed, Evidence::None, Evidence::Answered][evidence];
+                match action {
+                    0 if breaker.grant_probe(now) => prop_assert!(!std::mem::replace(&mut is_probe_out, true)),
+                    1 => breaker.record(evidence, std::mem::take(&mut is_probe_out), &config, now),
+                    _ => breaker.record(evidence, false, &config, now),
+                }
+                prop_assert!(is_probe_out || breaker.is_closed() || breaker.would_grant_probe(now + config.cooldown));
+            }
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Bearer tokens for the HTTP endpoint. Only their hashes are stored.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::{Failure, Kind};
+use crate::sync::Locked;
+use crate::{log, store, text};
+
+const FORMAT_VERSION: u32 = 1;
+const MAX_NAME_CHARS: usize = 64;
+
+pub struct Tokens {
+    file: PathBuf,
+    known: Mutex<Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    /// The file's identity when it was read, to notice what another daemon or a person did to it.
+    stamp: Option<(u64, i64, i64)>,
+    tokens: Vec<Arc<Token>>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Stored {
+    tokens: Vec<Record>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Record {
+    #[serde(flatten)]
+    about: About,
+    sha256: String,
+}
+
+/// What may be shown of a token.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct About {
+    pub name: String,
+    pub profile: Option<String>,
+    pub created: String,
+}
+
+pub struct Token {
+    record: Record,
+    /// `None` once revoked.
+    holders: Mutex<Option<Vec<Weak<dyn Holder>>>>,
+}
+
+/// A connection or session that was opened with a token.
+pub trait Holder: Send + Sync {
+    fn revoked(&self);
+}
+
+impl Token {
+    pub fn about(&self) -> &About {
+        &self.record.about
+    }
+
+    /// Tells this token from a later one of the same name.
+    pub fn identity(&self) -> &str {
+        &self.record.sha256
+    }
+
+    /// Arranges for `holder` to hear of the revocation, even if that has just happened.
+    pub fn lend_to(&self, holder: Weak<dyn Holder>) {
+        if let Some(holders) = &mut *self.holders.locked() {
+            if holders.len() == holders.capacity() {
+                holders.retain(|holder| holder.strong_count() > 0);
+            }
+            return holders.push(holder);
+        }
+        holder.upgrade().inspect(|holder| holder.revoked());
+    }
+
+    fn revoke(&self) {
+        let holders = self.holders.locked().take();
+        holders.iter().flatten().filter_map(Weak::upgrade).for_each(|holder| holder.revoked());
+    }
+}
+
+impl Tokens {
+    pub fn new(state_folder: &Path) -> Self {
+        Tokens { file: state_folder.join("tokens.json"), known: Mutex::default() }
+    }
+
+    /// The token that `secret` is, if it is one. The time taken does not depend on which.
+    pub fn check(&self, secret: &str) -> Option<Arc<Token>> {
+        let hash = text::sha256_hex(secret);
+        self.follow_file();
+        let known = self.known.locked();
+        let matches = known.tokens.iter().filter(|token| equal_in_constant_time(&token.record.sha256, &hash));
+        matches.fold(None, |_, token| Some(Arc::clone(token)))
+    }
+
+    pub fn list(&self) -> Result<Vec<About>, Failure> {
+        Ok(self.load()?.tokens.into_iter().map(|record| record.about).collect())
+    }
+
+    /// Gives the secret, which is kept nowhere.
+    pub fn create(&self, name: &str, profile: Option<String>) -> Result<String, Failure> {
+        let is_plain = |c: char| c.is_alphanumeric() || "-_.@".contains(c);
+        if name.is_empty() || name.chars().count() > MAX_NAME_CHARS || !name.chars().all(is_plain) {
+            let rule = format!("a token's name is 1 to {MAX_NAME_CHARS} letters, digits and `-_.@`");
+            return Err(Failure::new(Kind::Usage, rule));
+        }
+        let secret = text::TOKEN_PREFIX.to_owned() + &text::random_token().map_err(unchanged)?;
+        self.edit(|records| {
+            if records.iter().any(|record| record.about.name == name) {
+                let message =
+                    format!("a token named '{name}' exists; revoke it first, or choose another name");
+                return Err(Failure::new(Kind::Usage, message));
+            }
+            let about = About { name: name.to_owned(), profile, created: text::rfc3339(SystemTime::now()) };
+            records.push(Record { about, sha256: text::sha256_hex(&secret) });
+            Ok(())
+        })?;
+        log::info!("created the token '{name}'");
+        Ok(secret)
+    }
+
+    /// Returns once everything that was opened with the token has been closed.
+    pub fn revoke(&self, name: &str) -> Result<(), Failure> {
+        self.edit(|records| {
+            let position = records.iter().position(|record| record.about.name == name).ok_or_else(|| {
+                let hint = text::did_you_mean(name, records.iter().map(|record| &record.about.name));
+                Failure::new(Kind::Usage, format!("there is no token named '{name:.100}'{hint}"))
+            })?;
+            records.remove(position);
+            Ok(())
+        })?;
+        log::info!("revoked the token '{name}'");
+        Ok(())
+    }
+
+    fn edit(&self, change: impl FnOnce(&mut Vec<Record>) -> Result<(), Failure>) -> Result<(), Failure> {
+        let lock = store::append(&self.file.with_extension("lock")).map_err(unchanged)?;
+        lock.lock().map_err(unchanged)?;
+        let mut stored = self.load()?;
+        change(&mut stored.tokens)?;
+        store::save(&self.file, FORMAT_VERSION, &stored).map_err(unchanged)?;
+        self.known.locked().stamp = Some(Default::default());
+        self.follow_file();
+        Ok(())
+    }
+
+    fn load(&self) -> Result<Stored, Failure> {
+        match store::load(&self.file, FORMAT_VERSION) {
+            Err(store::Error::Missing { .. }) => Ok(Stored::default()),
+            loaded => loaded
+                .map_err(|error| Failure::new(Kind::Config, format!("{error}; mend or remove that file"))),
+        }
+    }
+
+    /// Reads the file again if it has changed, and revokes the tokens that are no longer in it.
+    pub fn follow_file(&self) {
+        let mut known = self.known.locked();
+        let stamp = fs::metadata(&self.file).ok().map(|file| (file.ino(), file.ctime(), file.ctime_nsec()));
+        if stamp == known.stamp {
+            return;
+        }
+        let records = match self.load() {
+            Ok(stored) => stored.tokens,
+            // Such as being out of descriptors, which passes and must not revoke anything.
+            Err(_) if fs::File::open(&self.file).is_err() => return,
+            Err(failure) => {
+                log::error!("no token is accepted, because {failure}");
+                Vec::new()
+            }
+        };
+        let gone: Vec<_> = known.tokens.extract_if(.., |token| !records.contains(&token.record)).collect();
+        for record in records {
+            if !known.tokens.iter().any(|token| token.record == record) {
+                known.tokens.push(Arc::new(Token { record, holders: Mutex::new(Some(Vec::new())) }));
+            }
+        }
+        known.stamp = stamp;
+        drop(known);
+        gone.iter().for_each(|token| token.revoke());
+    }
+}
+
+fn unchanged(error: std::io::Error) -> Failure {
+    Failure::new(Kind::Config, format!("the tokens were left unchanged: {error}"))
+}
+
+fn equal_in_constant_time(a: &str, b: &str) -> bool {
+    let difference = a.bytes().zip(b.bytes()).fold(0, |sum, (a, b)| std::hint::black_box(sum | (a ^ b)));
+    difference == 0 && a.len() == b.len()
+}
