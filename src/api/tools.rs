@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::status::{self, State};
+use crate::dispatch::{Hub, Principal, Scope};
 use crate::model::{self, Provider};
 use crate::protocol::{Array, Encode, Failure, JsonBuf};
 use crate::registry::{Profile, Registry, Tool};
@@ -41,6 +43,40 @@ pub struct Described {
     pub definition: JsonBuf,
     /// `server.tool`, unless it is built in.
     pub origin: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Lookup {
+    pub name: String,
+    /// A call is to follow, so a refusal here is recorded as that call's.
+    #[serde(default)]
+    pub for_call: bool,
+}
+
+/// The query's toolset and profile take the place of those of `scope`.
+pub fn list(hub: &Hub, scope: &Scope, query: Query) -> Result<Listing, Failure> {
+    let server_of =
+        |name: &String| hub.snapshot().registry.toolset(name).map_or(&**name, |it| it.server()).to_owned();
+    let scope = Scope {
+        server: query.toolset.as_ref().map(server_of).or_else(|| scope.server.clone()),
+        profile: query.profile.clone().or_else(|| scope.profile.clone()),
+    };
+    let snapshot = status::after_first_attempts(hub, &scope)?;
+    let profile = scope.profile(&snapshot)?;
+    let mut listing =
+        render(select(&snapshot.registry, profile, scope.server.as_deref(), &query), query.format);
+    let expected =
+        snapshot.members.iter().filter(|it| scope.reaches(it, profile) && it.status.state != State::Disabled);
+    listing.warnings.extend(expected.filter_map(|member| Some(status::why_unlisted(member)?.message)));
+    Ok(listing)
+}
+
+/// The tool that a call would reach.
+pub fn describe(hub: &Arc<Hub>, principal: &Principal, lookup: &Lookup) -> Result<Described, Failure> {
+    let tool = hub.find_tool(principal, &lookup.name, lookup.for_call)?;
+    let origin = (!tool.names.server.is_empty()).then(|| tool.names.dotted());
+    Ok(Described { definition: tool.definition().to_buf(), origin })
 }
 
 fn select<'a>(

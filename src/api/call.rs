@@ -1,0 +1,41 @@
+//! A tool call for a script, which waits for its answer.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::dispatch::{Hub, Order, Principal};
+use crate::model;
+use crate::protocol::{Encode, Failure, Json, JsonBuf, Kind, Object};
+use crate::text;
+use crate::upstream::Method;
+
+const KEYS: [&str; 4] = ["name", "arguments", "format", "timeout"];
+
+/// The MCP result, or its form for a model.
+pub fn call(hub: &Arc<Hub>, principal: Principal, request: Json) -> Result<JsonBuf, Failure> {
+    let usage = |message: &str| Failure::new(Kind::Usage, message);
+    if let Some((key, _)) = request.members().find(|(key, _)| !KEYS.contains(&key.as_ref())) {
+        return Err(usage(&format!(
+            "unknown key '{}'{}",
+            text::excerpt(&key, 60),
+            text::did_you_mean(&key, KEYS)
+        )));
+    }
+    let [name, arguments, format, timeout] = request.pick(KEYS);
+    if arguments.is_some_and(|arguments| !arguments.is_object()) {
+        return Err(Failure::new(Kind::InvalidArguments, "`arguments` must be an object"));
+    }
+    let for_model = match format.map(Json::text) {
+        None | Some("\"mcp\"") => false,
+        Some("\"model\"") => true,
+        Some(_) => return Err(usage("`format` must be \"mcp\" or \"model\"")),
+    };
+    let seconds =
+        |timeout: Json| Duration::try_from_secs_f64(timeout.as_number()?).ok().filter(|it| !it.is_zero());
+    let timeout =
+        timeout.map(|it| seconds(it).ok_or_else(|| usage("`timeout` must be a number of seconds above 0")));
+    let params = Object::new().with_some("name", name).with_some("arguments", arguments).into_buf();
+    let order = Order { method: Method::CallTool, params: params.view(), timeout: timeout.transpose()? };
+    let result = hub.call(principal, order)?;
+    Ok(if for_model { model::form::result(result.view(), &hub.paths.state) } else { result })
+}

@@ -1,0 +1,188 @@
+//! Reading one request and writing its response, around tiny_http's hazards.
+
+use std::io::{self, Read, Write};
+use std::mem;
+
+use serde::Serialize;
+use serde_json::json;
+use tiny_http::{Request, Response, StatusCode};
+
+use crate::protocol::{Failure, JsonBuf, Kind};
+
+const MAX_BODY_BYTES: usize = 64 << 20;
+/// Dropping a request allocates as much as is left of its stated length, and aborts if it can't.
+const MAX_DROPPABLE_BYTES: usize = 1 << 30;
+
+const JSON: &str = "application/json";
+
+pub type Sink = Box<dyn Write + Send>;
+
+pub struct Reply {
+    status: u16,
+    content_type: &'static str,
+    /// The methods that the path takes, when another was used.
+    allow: Option<String>,
+    body: Body,
+}
+
+enum Body {
+    Whole(String),
+    /// Has no length, so it must go on until the client or the daemon goes.
+    Endless(Box<dyn FnOnce(&mut Sink) -> io::Result<()>>),
+}
+
+impl Reply {
+    pub fn text(content_type: &'static str, body: String) -> Self {
+        Self { status: 200, content_type, allow: None, body: Body::Whole(body) }
+    }
+
+    pub fn json(value: &impl Serialize) -> Self {
+        Self::encoded(&JsonBuf::of(value))
+    }
+
+    pub fn encoded(value: &JsonBuf) -> Self {
+        Self::text(JSON, format!("{value}\n"))
+    }
+
+    pub fn endless(
+        content_type: &'static str,
+        write: impl FnOnce(&mut Sink) -> io::Result<()> + 'static,
+    ) -> Self {
+        Self { status: 200, content_type, allow: None, body: Body::Endless(Box::new(write)) }
+    }
+
+    /// A mistake in the use of HTTP itself.
+    pub fn refusal(status: u16, message: String) -> Self {
+        Self { status, ..Failure::new(Kind::Usage, message).into() }
+    }
+
+    fn with_status(self, status: u16) -> Self {
+        Self { status, ..self }
+    }
+
+    pub fn allowing(self, methods: String) -> Self {
+        Self { allow: Some(methods), ..self }
+    }
+
+    /// Each header but the first begins with its line break.
+    fn headers(&self) -> String {
+        // tiny_http's pool can strand connections behind those that are kept alive.
+        let mut headers = format!("Connection: close\r\nContent-Type: {}", self.content_type);
+        headers.extend(self.allow.iter().map(|methods| format!("\r\nAllow: {methods}")));
+        if let Body::Whole(body) = &self.body {
+            headers += &format!("\r\nContent-Length: {}", body.len());
+        }
+        headers
+    }
+
+    pub fn write(self, sink: &mut Sink) -> io::Result<()> {
+        let reason = StatusCode(self.status).default_reason_phrase();
+        write!(sink, "HTTP/1.1 {} {reason}\r\n{}\r\n\r\n", self.status, self.headers())?;
+        match self.body {
+            Body::Whole(body) => sink.write_all(body.as_bytes()).and_then(|()| sink.flush()),
+            Body::Endless(write) => sink.flush().and_then(|()| write(sink)),
+        }
+    }
+}
+
+fn status_of(kind: Kind) -> u16 {
+    match kind {
+        Kind::Usage | Kind::InvalidArguments => 400,
+        Kind::NeedsLogin => 401,
+        Kind::Denied => 403,
+        Kind::UnknownTool | Kind::UnknownServer => 404,
+        Kind::Config => 422,
+        Kind::Busy => 429,
+        Kind::ServerError | Kind::OutcomeUnknown | Kind::TooLarge => 502,
+        Kind::NoDaemon | Kind::Unavailable | Kind::BreakerOpen => 503,
+        Kind::Timeout => 504,
+    }
+}
+
+impl From<Failure> for Reply {
+    fn from(failure: Failure) -> Self {
+        Self::json(&json!({"error": failure})).with_status(status_of(failure.kind))
+    }
+}
+
+/// A request that is safe to drop.
+pub struct Incoming(Option<Request>);
+
+/// A request that has been read whole.
+pub struct Received {
+    pub method: String,
+    pub target: String,
+    pub body: Vec<u8>,
+}
+
+impl Incoming {
+    pub fn new(request: Request) -> Self {
+        Self(Some(request))
+    }
+
+    pub fn keeps_alive(&self) -> bool {
+        let connection = self.0.as_ref().and_then(|request| header(request, "Connection"));
+        connection.is_none_or(|value| !value.eq_ignore_ascii_case("close"))
+    }
+
+    /// The request, and where to write its reply. One that can't be read is answered here.
+    pub fn receive(mut self) -> Option<(Received, Sink)> {
+        let mut request = self.0.take()?;
+        if request.body_length().is_some_and(|length| length > MAX_BODY_BYTES) {
+            refuse_unread(request);
+            return None;
+        }
+        let length = request.body_length().or(header(&request, "Transfer-Encoding").is_none().then_some(0));
+        let (method, target) = (request.method().to_string(), request.url().to_owned());
+        let body = read_body(request.as_reader(), length);
+        let mut sink = request.into_writer();
+        match body {
+            Ok(body) => Some((Received { method, target, body }, sink)),
+            Err(refusal) => {
+                // A client that is gone needs no answer.
+                let _ = refusal.write(&mut sink);
+                None
+            }
+        }
+    }
+}
+
+impl Drop for Incoming {
+    fn drop(&mut self) {
+        mem::forget(self.0.take_if(|request| request.body_length() > Some(MAX_DROPPABLE_BYTES)));
+    }
+}
+
+fn header<'a>(request: &'a Request, name: &'static str) -> Option<&'a str> {
+    request.headers().iter().find(|header| header.field.equiv(name)).map(|header| header.value.as_str())
+}
+
+/// `length` is `None` for a chunked body.
+fn read_body(reader: impl Read, length: Option<usize>) -> Result<Vec<u8>, Reply> {
+    let mut body = Vec::new();
+    match reader.take(length.unwrap_or(MAX_BODY_BYTES + 1) as u64).read_to_end(&mut body) {
+        Err(error) => Err(Reply::refusal(400, format!("can't read the request's body: {error}"))),
+        Ok(read) if read > MAX_BODY_BYTES => Err(too_large()),
+        Ok(read) if Some(read) < length => {
+            Err(Reply::refusal(400, "the body is shorter than its length".into()))
+        }
+        Ok(_) => Ok(body),
+    }
+}
+
+fn too_large() -> Reply {
+    Reply::refusal(413, format!("the request's body is over the limit of {} MiB", MAX_BODY_BYTES >> 20))
+}
+
+/// `upgrade` is the one way to answer without dropping the request. It writes no length of its own,
+/// so our headers ride in the name of the protocol.
+fn refuse_unread(request: Request) {
+    let (reply, droppable) = (too_large(), request.body_length() <= Some(MAX_DROPPABLE_BYTES));
+    let mut stream = request.upgrade(&format!("none\r\n{}", reply.headers()), Response::empty(reply.status));
+    if let Body::Whole(body) = reply.body {
+        let _ = stream.write_all(body.as_bytes()).and_then(|()| stream.flush());
+    }
+    if !droppable {
+        mem::forget(stream);
+    }
+}

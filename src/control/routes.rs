@@ -1,0 +1,119 @@
+//! From a method and a path to an action.
+
+use super::exchange::Reply;
+use crate::net::encoding::{form_decode, percent_decode};
+use crate::text::{did_you_mean, excerpt};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Status,
+    Tools,
+    Describe,
+    Resources,
+    Prompts,
+    Call,
+    Logs,
+    Reload,
+    Restart,
+    Stop,
+    Login,
+    Logout,
+    Tokens,
+    CreateToken,
+    RevokeToken,
+}
+
+/// Stands for any one segment of a path.
+const NAME: &str = "NAME";
+
+/// Method, path, the keys that its query may have, and what it does.
+const ROUTES: &[(&str, &str, &[&str], Action)] = &[
+    ("GET", "/v1/status", &["server"], Action::Status),
+    ("GET", "/v1/tools", &["format", "profile", "search", "toolset"], Action::Tools),
+    ("GET", "/v1/tools/NAME", &[], Action::Describe),
+    ("GET", "/v1/resources", &["server"], Action::Resources),
+    ("GET", "/v1/prompts", &["server"], Action::Prompts),
+    ("POST", "/v1/call", &[], Action::Call),
+    ("GET", "/v1/logs", &["server", "follow"], Action::Logs),
+    ("POST", "/v1/reload", &[], Action::Reload),
+    ("POST", "/v1/servers/NAME/restart", &[], Action::Restart),
+    ("POST", "/v1/stop", &[], Action::Stop),
+    ("POST", "/v1/servers/NAME/login", &[], Action::Login),
+    ("POST", "/v1/servers/NAME/logout", &[], Action::Logout),
+    ("GET", "/v1/tokens", &[], Action::Tokens),
+    ("POST", "/v1/tokens", &[], Action::CreateToken),
+    ("POST", "/v1/tokens/NAME/revoke", &[], Action::RevokeToken),
+];
+
+pub struct Route {
+    pub action: Action,
+    /// What stood in the place of `NAME`.
+    pub name: String,
+    query: Vec<(String, String)>,
+}
+
+impl Route {
+    pub fn find(method: &str, target: &str) -> Result<Self, Reply> {
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        let shown = || excerpt(path, 200);
+        let fitting = || ROUTES.iter().filter_map(|route| Some((route, name_in(route.1, path)?)));
+        let Some((&(_, _, keys, action), name)) = fitting().find(|(route, _)| route.0 == method) else {
+            let allowed = fitting().map(|(route, _)| route.0).collect::<Vec<_>>().join(", ");
+            if !allowed.is_empty() {
+                return Err(Reply::refusal(405, format!("{} takes {allowed}", shown())).allowing(allowed));
+            }
+            let hint = did_you_mean(path, ROUTES.iter().map(|route| route.1));
+            return Err(Reply::refusal(
+                404,
+                format!("there is no route {}{hint}; see hermesd-api(7)", shown()),
+            ));
+        };
+        let query = form_decode(query);
+        if let Some((key, _)) = query.iter().find(|(key, _)| !keys.contains(&key.as_str())) {
+            let hint = did_you_mean(key, keys);
+            return Err(Reply::refusal(
+                400,
+                format!("{} has no parameter '{}'{hint}", shown(), excerpt(key, 60)),
+            ));
+        }
+        Ok(Self { action, name: percent_decode(name), query })
+    }
+
+    /// A parameter that is empty counts as absent.
+    pub fn parameter(&self, key: &str) -> Option<&str> {
+        let given = self.query.iter().rfind(|(given, _)| given == key);
+        given.map(|(_, value)| value.as_str()).filter(|value| !value.is_empty())
+    }
+
+    /// Whether a parameter is there, and not `false` or `0`.
+    pub fn is_on(&self, key: &str) -> bool {
+        self.query.iter().any(|(given, value)| given == key && !matches!(value.as_str(), "false" | "0"))
+    }
+}
+
+/// If `path` fits `pattern`: the segment in the place of `NAME`, or nothing where there is none.
+fn name_in<'a>(pattern: &str, path: &'a str) -> Option<&'a str> {
+    match pattern.split_once(NAME) {
+        Some((before, after)) => path
+            .strip_prefix(before)?
+            .strip_suffix(after)
+            .filter(|name| !name.is_empty() && !name.contains('/')),
+        None => (pattern == path).then_some(""),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_has_every_route_with_its_parameters() {
+        let manual = include_str!("../../man/hermesd-api.7");
+        for (method, path, keys, _) in ROUTES {
+            let heading = format!("Cm {method} Li {path}");
+            let line = manual.lines().find(|line| line.split('?').next() == Some(&format!(".It {heading}")));
+            let line = line.unwrap_or_else(|| panic!("hermesd-api(7) lacks {method} {path}"));
+            assert!(keys.iter().all(|key| line.contains(&format!("{key}="))), "{line} lacks one of {keys:?}");
+        }
+    }
+}
