@@ -55,3 +55,40 @@ fn long_form(flag: &Flag) -> String {
         None => format!("--{}", flag.name),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ctl::commands;
+
+    const MANUAL: &str = include_str!("../../man/hermesctl.1");
+
+    fn words(text: &str) -> Vec<&str> {
+        text.split_whitespace().collect()
+    }
+
+    fn has_flag(text: &str, flag: &Flag) -> bool {
+        words(text).contains(&format!("-{}", flag.name).as_str())
+    }
+
+    #[test]
+    fn the_manual_has_every_command_with_its_flags() {
+        // An entry's tag is the rest of its line, or runs from `Xo` to `Xc`.
+        let tag = |entry: &'static str| match entry.strip_prefix("Xo\n.") {
+            Some(entry) => entry.split("\n.Xc").next(),
+            None => entry.lines().next(),
+        };
+        let tags: Vec<_> = MANUAL.split("\n.It ").filter_map(tag).collect();
+        for command in commands() {
+            let name = format!("Cm {}", command.name);
+            let tag = tags.iter().find(|tag| words(tag).starts_with(&words(&name)));
+            let tag = tag.unwrap_or_else(|| panic!("hermesctl(1) lacks '{}'", command.name));
+            for flag in command.flags {
+                assert!(has_flag(tag, flag), "hermesctl(1) lacks '{} --{}'", command.name, flag.name);
+            }
+        }
+        for flag in GLOBAL_FLAGS {
+            assert!(tags.iter().any(|tag| has_flag(tag, flag)), "hermesctl(1) lacks --{}", flag.name);
+        }
+    }
+}

@@ -15,10 +15,19 @@ mod session;
 mod table;
 
 // The commands.
+mod ask;
 mod call;
+mod check;
+mod daemon;
+mod edit;
+mod import;
+mod install;
+mod login;
 mod prompts;
 mod resources;
 mod serve;
+mod status;
+mod token;
 mod tools;
 
 use std::ffi::OsString;
@@ -26,9 +35,8 @@ use std::io;
 use std::process::ExitCode;
 
 use args::Args;
-use command::{Command, Error, Flag, GLOBAL_FLAGS, Outcome};
+use command::{Command, Error, Flag, Outcome};
 use context::Context;
-use control::Control;
 use output::Style;
 use session::Session;
 use table::{Cell, Table};
@@ -36,19 +44,37 @@ use table::{Cell, Table};
 use crate::protocol::{Failure, Kind};
 
 /// Every command, under its heading in `--help`.
-const GROUPS: &[(&str, &[Command])] = &[(
-    "Using tools",
-    &[
-        tools::TOOLS,
-        tools::DESCRIBE,
-        call::CALL,
-        resources::RESOURCES,
-        resources::READ,
-        prompts::PROMPTS,
-        prompts::PROMPT,
-        serve::SERVE,
-    ],
-)];
+const GROUPS: &[(&str, &[Command])] = &[
+    (
+        "Using tools",
+        &[
+            tools::TOOLS,
+            tools::DESCRIBE,
+            call::CALL,
+            resources::RESOURCES,
+            resources::READ,
+            prompts::PROMPTS,
+            prompts::PROMPT,
+            serve::SERVE,
+            ask::ASK,
+        ],
+    ),
+    ("Running the daemon", &[status::STATUS, daemon::LOGS, daemon::RELOAD, daemon::RESTART, daemon::STOP]),
+    (
+        "Configuring servers",
+        &[
+            edit::ADD,
+            edit::REMOVE,
+            edit::ENABLE,
+            edit::DISABLE,
+            import::IMPORT,
+            install::CATALOG,
+            install::INSTALL,
+            check::CHECK,
+        ],
+    ),
+    ("Access and trust", &[login::LOGIN, login::LOGOUT, token::CREATE, token::LIST, token::REVOKE]),
+];
 
 fn commands() -> impl Iterator<Item = &'static Command> {
     GROUPS.iter().flat_map(|(_, commands)| *commands)

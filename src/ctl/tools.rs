@@ -1,11 +1,9 @@
 //! `hermesctl tools` and `describe`.
 
-use serde_json::json;
-
 use super::control::decode;
 use super::parameters::{Parameter, Parameters};
 use super::{Args, Command, Context, Flag, Outcome, Session, Style, content, table};
-use crate::api::tools::{Described, Listing, Query};
+use crate::api::tools::{Described, Listing, Lookup, Query};
 use crate::protocol::{Failure, Json};
 use crate::text::escape_line;
 
@@ -67,14 +65,14 @@ fn print_signature(context: &Context, tool: Json) {
 }
 
 /// The tool that a call of `name` would reach.
-pub fn look_up(session: &mut Session, name: &str) -> Result<Described, Failure> {
-    decode(&session.request("hermesd/tool", &json!({"name": name}))?)
+pub fn look_up(session: &mut Session, name: &str, for_call: bool) -> Result<Described, Failure> {
+    decode(&session.request("hermesd/tool", &Lookup { name: name.to_owned(), for_call })?)
 }
 
 fn describe(context: &Context, mut args: Args) -> Outcome {
     let name = args.word("TOOL")?;
     args.finish()?;
-    let Described { definition, origin } = look_up(&mut context.mcp()?, &name)?;
+    let Described { definition, origin } = look_up(&mut context.mcp()?, &name, false)?;
     if context.json {
         context.print_json(&definition);
         return Ok(());
@@ -153,6 +151,8 @@ pub fn quoted(word: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::protocol::JsonBuf;
 

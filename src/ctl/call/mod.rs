@@ -52,7 +52,7 @@ fn call(context: &Context, args: &mut Args, format: Option<&str>) -> Outcome {
     let arguments = match base {
         Some(base) if pairs.is_empty() => base,
         base => {
-            let tool = tools::look_up(&mut caller.session, &name)?;
+            let tool = tools::look_up(&mut caller.session, &name, true)?;
             let parameters = Parameters::of(tool.definition.view().get("inputSchema"));
             let base = base.as_ref().map(JsonBuf::view);
             parameters::arguments(&parameters, base, &pairs, |warning| context.warn(warning)).map_err(

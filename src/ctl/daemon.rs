@@ -1,0 +1,156 @@
+//! `hermesctl reload`, `restart`, `stop` and `logs`.
+
+use std::io::BufRead;
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
+
+use super::control::decode;
+use super::{Args, Command, Context, Flag, Outcome, Style, status};
+use crate::api::Reloaded;
+use crate::api::status::ServerStatus;
+use crate::log::{Entry, Level};
+use crate::protocol::{Failure, Json, JsonBuf, Kind};
+use crate::text::percent_encode;
+
+pub const RELOAD: Command = Command {
+    name: "reload",
+    operands: "",
+    summary: "Read the config again, touching only what changed",
+    flags: &[],
+    run: reload,
+};
+
+pub const RESTART: Command = Command {
+    name: "restart",
+    operands: "SERVER",
+    summary: "Restart a server and close its breaker",
+    flags: &[],
+    run: restart,
+};
+
+pub const STOP: Command =
+    Command { name: "stop", operands: "", summary: "Stop the daemon and its servers", flags: &[], run: stop };
+
+pub const LOGS: Command = Command {
+    name: "logs",
+    operands: "[SERVER]",
+    summary: "Show the recent log, with the servers' stderr",
+    flags: &[Flag::switch("follow", "Keep printing new lines").short('f')],
+    run: logs,
+};
+
+/// Well above the time that the daemon allows its calls and servers.
+const STOP_TIMEOUT: Duration = Duration::from_secs(120);
+/// From a process closing its sockets to its leaving the process table.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
+
+fn reload(context: &Context, args: Args) -> Outcome {
+    args.finish()?;
+    let answer = context.control()?.post("/v1/reload", &Json::EMPTY_OBJECT)?;
+    if context.json {
+        context.print_json(&answer);
+        return Ok(());
+    }
+    let Reloaded { added, changed, removed, warnings } = decode(&answer)?;
+    warnings.iter().for_each(|warning| context.note(warning));
+    let changes = [("added", added), ("changed", changed), ("removed", removed)];
+    let changes = changes.iter().filter(|(_, names)| !names.is_empty());
+    let changes: Vec<_> = changes.map(|(verb, names)| format!("{verb} {}", names.join(", "))).collect();
+    let summary = if changes.is_empty() { "no server changed".to_owned() } else { changes.join("; ") };
+    context.print(format_args!("Reloaded: {summary}."));
+    Ok(())
+}
+
+fn restart(context: &Context, mut args: Args) -> Outcome {
+    let name = args.word("SERVER")?;
+    args.finish()?;
+    let target = format!("/v1/servers/{}/restart", percent_encode(&name));
+    let answer = context.control()?.post(&target, &Json::EMPTY_OBJECT)?;
+    let server: ServerStatus = decode(&answer)?;
+    if let Some(failure) = status::failure(&server) {
+        return Err(failure.into());
+    }
+    if context.json {
+        context.print_json(&answer);
+    } else {
+        context.print(format_args!("Restarted {name}: {}.", status::count(server.tools, "tool")));
+    }
+    Ok(())
+}
+
+fn stop(context: &Context, args: Args) -> Outcome {
+    args.finish()?;
+    let control = context.existing_control()?.within(STOP_TIMEOUT);
+    let mut body = control.stream("POST", "/v1/stop", "")?;
+    let mut line = Vec::new();
+    body.read_until(b'\n', &mut line).map_err(|error| control.broken(&error))?;
+    let answer = JsonBuf::from_text(line).map_err(|error| control.broken(&io::Error::other(error)))?;
+    let pid: u32 = answer.view().get("pid").and_then(Json::as_number).unwrap_or_default();
+    // The daemon holds this connection open until it exits.
+    if io::copy(&mut body, &mut io::sink()).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+        let waited = STOP_TIMEOUT.as_secs();
+        return Err(Failure::new(
+            Kind::Timeout,
+            format!("the daemon, pid {pid}, still runs after {waited} s"),
+        )
+        .into());
+    }
+    let began = Instant::now();
+    while is_running(pid) && began.elapsed() < EXIT_TIMEOUT {
+        thread::sleep(Duration::from_millis(1));
+    }
+    if context.json {
+        context.print_json(&answer);
+    } else {
+        context.print("Stopped.");
+    }
+    Ok(())
+}
+
+/// A process that only waits to be reaped is not running.
+fn is_running(pid: u32) -> bool {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    stat.rsplit_once(") ").is_some_and(|(_, fields)| !fields.starts_with(['Z', 'X']))
+}
+
+fn logs(context: &Context, mut args: Args) -> Outcome {
+    let server = args.optional_word()?.map(|name| format!("&server={}", percent_encode(&name)));
+    args.finish()?;
+    let follow = args.has("follow");
+    let control = context.existing_control().map_err(|failure| with_log_file(context, failure))?;
+    let target = format!("/v1/logs?follow={follow}{}", server.unwrap_or_default());
+    // An empty line is a heartbeat.
+    for line in control.stream("GET", &target, "")?.split(b'\n').map_while(Result::ok) {
+        if let Ok(entry) = serde_json::from_slice(&line) {
+            print_entry(context, &entry);
+        }
+        if context.output_closed() {
+            return Ok(());
+        }
+    }
+    if follow {
+        context.note("The daemon has stopped.");
+    }
+    Ok(())
+}
+
+/// Points to what a daemon that was started on demand has left behind.
+fn with_log_file(context: &Context, failure: Failure) -> Failure {
+    match context.paths().map(super::launch::log_file) {
+        Ok(file) if file.exists() => {
+            Failure::new(failure.kind, format!("{failure}\nAn earlier log is in {}", file.display()))
+        }
+        _ => failure,
+    }
+}
+
+fn print_entry(context: &Context, entry: &Entry) {
+    let style = match entry.level {
+        _ if context.json => return context.print_json(entry),
+        Level::Error => Style::Bad,
+        Level::Warn => Style::Caution,
+        Level::Info if !entry.stderr => Style::Plain,
+        _ => Style::Dim,
+    };
+    context.print_styled(&[(style, &entry.to_string())]);
+}

@@ -1,0 +1,199 @@
+//! `hermesctl status`: every server at a glance, or one in detail, and what to do next.
+
+use std::time::Duration;
+
+use super::control::decode;
+use super::{Args, Cell, Command, Context, Outcome, Style, Table, table};
+use crate::api::status::{BreakerState, ServerStatus, State, Status, obstacle};
+use crate::protocol::{Failure, Json};
+use crate::text::{escape_line, percent_encode};
+
+pub const STATUS: Command = Command {
+    name: "status",
+    operands: "[SERVER]",
+    summary: "Show how the servers are, and what to do about it",
+    flags: &[],
+    run,
+};
+
+/// Status is what one asks of a daemon that seems stuck, so it must not wait for ever.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// The overview shows this many lines of a server's error, and this many of its warnings.
+const MAX_NOTE_LINES: usize = 3;
+const ABSENT: &str = "-";
+
+fn run(context: &Context, mut args: Args) -> Outcome {
+    let name = args.optional_word()?;
+    args.finish()?;
+    let query = name.as_ref().map(|name| format!("?server={}", percent_encode(name))).unwrap_or_default();
+    let answer = context.existing_control()?.within(PATIENCE).get(&format!("/v1/status{query}"))?;
+    if context.json {
+        context.print_json(&answer);
+        return Ok(());
+    }
+    let status: Status = decode(&answer)?;
+    match name {
+        Some(_) => status.servers.iter().for_each(|server| print_detail(context, server)),
+        None => print_overview(context, &status),
+    }
+    Ok(())
+}
+
+fn print_overview(context: &Context, status: &Status) {
+    let mut table = Table::new(&["SERVER", "STATE", "TOOLS", "TOKENS", "TRANSPORT", "PROTOCOL", "RESTARTS"]);
+    for server in &status.servers {
+        let if_listed = |number: String| if server.protocol.is_some() { number } else { ABSENT.to_owned() };
+        table.row([
+            server.name.as_str().into(),
+            state_cell(server),
+            Cell::from(if_listed(server.tools.to_string())),
+            if_listed(rounded(server.tokens)).into(),
+            server.transport.as_deref().unwrap_or(ABSENT).into(),
+            server.protocol.map_or(ABSENT, |revision| revision.as_str()).into(),
+            server.restarts.to_string().into(),
+        ]);
+    }
+    context.print_table(&table);
+    status.servers.iter().for_each(|server| print_notes(context, server));
+    print_section(context, "Warnings", Style::Caution, &status.warnings);
+    let http = status.http.as_ref().map(|address| format!(", http://{address}/mcp")).unwrap_or_default();
+    let footer = format!("\nhermesd {}, pid {}{http}\nConfig: {}", status.version, status.pid, status.config);
+    context.print_styled(&[(Style::Dim, &footer)]);
+}
+
+fn print_notes(context: &Context, server: &ServerStatus) {
+    let advice = advice(server).filter(|_| server.state != State::Disabled);
+    if advice.is_none() && server.warnings.is_empty() {
+        return;
+    }
+    let (style, state) = condition(server);
+    context.print_styled(&[
+        (Style::Plain, "\n"),
+        (Style::Bold, &escape_line(&server.name)),
+        (Style::Plain, ": "),
+        (style, state),
+    ]);
+    let error = server.error.iter().filter(|_| advice.is_some()).flat_map(|error| error.lines());
+    for line in error.take(MAX_NOTE_LINES) {
+        print_indented(context, Style::Plain, line);
+    }
+    for warning in server.warnings.iter().take(MAX_NOTE_LINES) {
+        print_indented(context, Style::Caution, warning);
+    }
+    if let more @ 1.. = server.warnings.len().saturating_sub(MAX_NOTE_LINES) {
+        print_indented(context, Style::Dim, &format!("And {more} more: hermesctl status {}", server.name));
+    }
+    if let Some(advice) = advice {
+        print_indented(context, Style::Bold, &advice);
+    }
+}
+
+fn print_detail(context: &Context, server: &ServerStatus) {
+    let mut table = Table::headless();
+    table.row([Cell::from("Server"), Cell::styled(Style::Bold, &server.name)]);
+    table.row([Cell::from("State"), state_cell(server)]);
+    let tools = format!("{} (about {} tokens)", server.tools, server.tokens);
+    let counters = server.sampling.view().pick(["requests", "errors", "tokens_used"]);
+    let [requests, errors, tokens] = counters.map(|counter| counter.and_then(Json::as_number).unwrap_or(0));
+    let sampling = [count(requests, "request"), count(errors, "error"), count(tokens, "token")];
+    for (label, value) in [
+        ("Transport", server.transport.clone()),
+        ("Protocol", server.protocol.map(|revision| revision.to_string())),
+        ("Software", server.software.clone()),
+        ("Pid", server.pid.map(|pid| pid.to_string())),
+        ("Tools", server.protocol.map(|_| tools)),
+        ("Restarts", Some(server.restarts.to_string())),
+        ("Breaker", Some(breaker_name(server.breaker).to_owned())),
+        ("Sampling", (requests > 0).then(|| sampling.join(", "))),
+    ] {
+        value.into_iter().for_each(|value| table.row([label, &value]));
+    }
+    context.print_table(&table);
+    print_section(context, "Last error", Style::Plain, server.error.as_slice());
+    print_section(context, "Warnings", Style::Caution, &server.warnings);
+    print_section(context, "Last lines of stderr", Style::Dim, &server.stderr);
+    print_section(context, "What to do", Style::Plain, advice(server).as_slice());
+}
+
+fn print_section(context: &Context, title: &str, style: Style, paragraphs: &[String]) {
+    if !paragraphs.is_empty() {
+        context.print_styled(&[(Style::Plain, "\n"), (Style::Bold, title), (Style::Bold, ":")]);
+        paragraphs.iter().for_each(|paragraph| print_indented(context, style, paragraph));
+    }
+}
+
+fn print_indented(context: &Context, style: Style, text: &str) {
+    for line in table::wrap(text, context.columns().unwrap_or(usize::MAX).saturating_sub(2)) {
+        context.print_styled(&[(Style::Plain, "  "), (style, &line)]);
+    }
+}
+
+fn state_cell(server: &ServerStatus) -> Cell {
+    let (style, state) = condition(server);
+    Cell::styled(style, state)
+}
+
+/// The state, unless it would say that all is well while the breaker refuses calls.
+fn condition(server: &ServerStatus) -> (Style, &'static str) {
+    match (server.state, server.breaker) {
+        (State::Ready | State::Idle, BreakerState::Open) => (Style::Bad, "breaker open"),
+        (State::Ready, _) => (Style::Good, "ready"),
+        (State::Idle, _) => (Style::Good, "idle"),
+        (State::Starting, _) => (Style::Caution, "starting"),
+        (State::Backoff, _) => (Style::Caution, "backoff"),
+        (State::NeedsLogin, _) => (Style::Caution, "needs_login"),
+        (State::Parked, _) => (Style::Bad, "parked"),
+        (State::Blocked, _) => (Style::Bad, "blocked"),
+        (State::Invalid, _) => (Style::Bad, "invalid"),
+        (State::Disabled, _) => (Style::Dim, "disabled"),
+    }
+}
+
+fn breaker_name(breaker: BreakerState) -> &'static str {
+    match breaker {
+        BreakerState::Closed => "closed",
+        BreakerState::Open => "open",
+        BreakerState::HalfOpen => "half open: the next call is a probe",
+    }
+}
+
+/// The next step for a server that takes no calls. The command comes last, on a line of its own.
+fn advice(server: &ServerStatus) -> Option<String> {
+    let (words, command) = match (server.state, server.breaker) {
+        (State::Backoff, _) => ("It is being retried. To find the cause:", "doctor"),
+        (State::Parked, _) => ("It is tried once a minute, and when called. To find the cause:", "doctor"),
+        (State::NeedsLogin, _) => ("To log in:", "login"),
+        (State::Blocked, _) => ("Change its entry and reload, or take it out:", "remove"),
+        (State::Invalid, _) => {
+            return Some("Mend its entry, then:\n  hermesctl check && hermesctl reload".into());
+        }
+        (State::Disabled, _) => ("To use it:", "enable"),
+        (_, BreakerState::Open) => {
+            ("Calls are refused until the cooldown ends. To try again now:", "restart")
+        }
+        (State::Starting | State::Ready | State::Idle, _) => return None,
+    };
+    Some(format!("{words}\n  hermesctl {command} {}", super::tools::quoted(&escape_line(&server.name))))
+}
+
+/// Why the server takes no calls, if its state is to blame.
+pub fn failure(server: &ServerStatus) -> Option<Failure> {
+    let kind = obstacle(server.state)?;
+    let cause = server.error.as_deref().unwrap_or(condition(server).1);
+    let advice = advice(server).map(|advice| format!("\n{advice}")).unwrap_or_default();
+    Some(Failure::new(kind, format!("{} is not ready: {cause}{advice}", server.name)))
+}
+
+/// `1 tool`, `2 tools`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// An estimate, in no more digits than it deserves.
+fn rounded(number: usize) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        1000..9950 => format!("{:.1}k", number as f64 / 1000.0),
+        _ => format!("{}k", (number + 500) / 1000),
+    }
+}

@@ -1,0 +1,70 @@
+//! `hermesctl token`: bearer tokens for the HTTP endpoint.
+
+use super::control::decode;
+use super::{Args, Command, Context, Flag, Outcome, Table};
+use crate::api::tokens::{About, Created, Listed, Wanted};
+use crate::protocol::Json;
+use crate::text::percent_encode;
+
+pub const CREATE: Command = Command {
+    name: "token create",
+    operands: "NAME",
+    summary: "Print a new token for the HTTP endpoint",
+    flags: &[Flag::value("profile", "NAME", "Hold whoever has the token to this profile")],
+    run: create,
+};
+
+pub const LIST: Command =
+    Command { name: "token list", operands: "", summary: "List the tokens", flags: &[], run: list };
+
+pub const REVOKE: Command = Command {
+    name: "token revoke",
+    operands: "NAME",
+    summary: "End a token, and all that is open with it",
+    flags: &[],
+    run: revoke,
+};
+
+fn create(context: &Context, mut args: Args) -> Outcome {
+    let wanted = Wanted { name: args.word("NAME")?, profile: args.value("profile").map(str::to_owned) };
+    args.finish()?;
+    let created: Created = decode(&context.control()?.post("/v1/tokens", &wanted)?)?;
+    if context.json {
+        context.print_json(&created);
+    } else {
+        context.print(&created.token);
+    }
+    if context.columns().is_some() {
+        context.note("Keep it now: only its hash is stored.");
+    }
+    Ok(())
+}
+
+fn list(context: &Context, args: Args) -> Outcome {
+    args.finish()?;
+    let listed: Listed = decode(&context.control()?.get("/v1/tokens")?)?;
+    if context.json {
+        context.print_json(&listed);
+        return Ok(());
+    }
+    let mut table = Table::new(&["NAME", "PROFILE", "CREATED"]);
+    for About { name, profile, created } in &listed.tokens {
+        table.row([name, profile.as_deref().unwrap_or("-"), created]);
+    }
+    context.print_table_or(&table, "There are no tokens.");
+    Ok(())
+}
+
+fn revoke(context: &Context, mut args: Args) -> Outcome {
+    let name = args.word("NAME")?;
+    args.finish()?;
+    let answer = context
+        .control()?
+        .post(&format!("/v1/tokens/{}/revoke", percent_encode(&name)), &Json::EMPTY_OBJECT)?;
+    if context.json {
+        context.print_json(&answer);
+    } else {
+        context.print(format_args!("Revoked {name}."));
+    }
+    Ok(())
+}
