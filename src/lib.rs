@@ -19,6 +19,7 @@ mod log;
 mod model;
 mod net;
 mod oauth;
+mod outbox;
 mod process;
 mod protocol;
 mod registry;
@@ -26,6 +27,22 @@ mod sampling;
 mod security;
 mod setup;
 mod store;
+mod sync;
 mod sys;
 mod text;
+mod tokens;
 mod upstream;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+/// `hermesd` and `hermesctl`: one program, whose name chooses what it does.
+pub fn main() -> ExitCode {
+    let invoked = std::env::args_os().next().unwrap_or_default();
+    match Path::new(&invoked).file_name().and_then(|name| name.to_str()).unwrap_or_default() {
+        process::keeper::NAME => process::keeper::main(),
+        bundled::host::NAME => bundled::host::main(),
+        name if name.starts_with("hermesd") => daemon::main(),
+        _ => ctl::main(),
+    }
+}

@@ -1,0 +1,42 @@
+//! The responses to a JSON-RPC batch, gathered into one array.
+
+use std::sync::{Arc, Mutex};
+
+use super::outlet::Outlet;
+use crate::protocol::{Array, Draft, Encode, JsonBuf};
+use crate::sync::Locked;
+
+pub const MAX_BATCH_LENGTH: usize = 100;
+
+/// The outlet of every message in a batch. The array goes out when the last one lets go of it.
+pub struct Batch {
+    whole: Arc<dyn Outlet>,
+    responses: Mutex<Vec<JsonBuf>>,
+}
+
+impl Batch {
+    pub fn new(whole: &Arc<dyn Outlet>) -> Self {
+        Batch { whole: Arc::clone(whole), responses: Mutex::default() }
+    }
+}
+
+impl Outlet for Batch {
+    fn send(&self, message: Draft<'_>) -> bool {
+        self.whole.send(message)
+    }
+
+    fn respond(&self, response: Draft<'_>, _: Option<i64>) {
+        self.responses.locked().push(response.to_buf());
+    }
+
+    fn dismiss(&self) {}
+}
+
+impl Drop for Batch {
+    fn drop(&mut self) {
+        match self.responses.locked().as_slice() {
+            [] => self.whole.dismiss(),
+            responses => self.whole.respond(Array(responses).into_draft(), None),
+        }
+    }
+}

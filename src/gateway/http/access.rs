@@ -1,0 +1,76 @@
+//! Who may come in: the Host and Origin checks that stop a web page, and bearer tokens.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use super::Refusal;
+use super::response::Response;
+use super::wire::Head;
+use crate::config::{HttpAuth, HttpEndpointConfig};
+use crate::tokens::{Token, Tokens};
+
+/// A page can make its own name resolve to us, so only names that we know for ours are taken.
+pub fn check_host(head: &Head, config: &HttpEndpointConfig, local: IpAddr) -> Result<(), Refusal> {
+    let authority = head.only("Host")?.ok_or_else(|| Refusal::new(400, "the Host header is missing"))?;
+    let host = without_port(authority);
+    let address = host.trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>();
+    let is_listed =
+        |allowed: &String| ["*", host, authority].iter().any(|ours| allowed.eq_ignore_ascii_case(ours));
+    if host.eq_ignore_ascii_case("localhost")
+        || address.is_ok_and(|address| address.is_loopback() || address == local)
+        || config.allowed_hosts.iter().any(is_listed)
+    {
+        return Ok(());
+    }
+    Err(Refusal::new(403, format!("the host {host:.200} is not in hermesd.http.allowed_hosts")))
+}
+
+fn without_port(authority: &str) -> &str {
+    let split = authority.rsplit_once(':').filter(|(_, port)| port.bytes().all(|byte| byte.is_ascii_digit()));
+    split.map_or(authority, |(host, _)| host)
+}
+
+/// Takes our own origin and the listed ones, and lets a page of those read the response.
+pub fn check_origin(head: &Head, config: &HttpEndpointConfig, response: &Response) -> Result<(), Refusal> {
+    let Some(origin) = head.only("Origin")? else { return Ok(()) };
+    let authority = origin.strip_prefix("http://").or_else(|| origin.strip_prefix("https://"));
+    let is_own =
+        authority.zip(head.get("Host")).is_some_and(|(theirs, ours)| theirs.eq_ignore_ascii_case(ours));
+    let is_listed =
+        |allowed: &String| allowed == "*" || allowed.trim_end_matches('/').eq_ignore_ascii_case(origin);
+    if !is_own && !config.allowed_origins.iter().any(is_listed) {
+        return Err(Refusal::new(
+            403,
+            format!("the origin {origin:.200} is not in hermesd.http.allowed_origins"),
+        ));
+    }
+    response.add_header("Access-Control-Allow-Origin", origin);
+    response.add_header("Access-Control-Expose-Headers", "Mcp-Session-Id, WWW-Authenticate");
+    response.add_header("Vary", "Origin");
+    Ok(())
+}
+
+/// `None` means that no token is needed.
+pub fn authenticate(
+    head: &Head,
+    auth: HttpAuth,
+    tokens: &Tokens,
+    response: &Response,
+) -> Result<Option<Arc<Token>>, Refusal> {
+    if auth == HttpAuth::None {
+        return Ok(None);
+    }
+    let credentials = head.only("Authorization")?.and_then(|value| value.split_once(' '));
+    let secret = credentials
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("Bearer"))
+        .map(|(_, secret)| secret.trim());
+    let (challenge, why) = match secret.map(|secret| tokens.check(secret)) {
+        Some(Some(token)) => return Ok(Some(token)),
+        Some(None) => {
+            (r#"Bearer realm="hermesd", error="invalid_token""#, "the token is unknown or has been revoked")
+        }
+        None => (r#"Bearer realm="hermesd""#, "send a token as `Authorization: Bearer TOKEN`"),
+    };
+    response.add_header("WWW-Authenticate", challenge);
+    Err(Refusal::new(401, format!("{why}; `hermesctl token create NAME` makes one")))
+}

@@ -1,0 +1,113 @@
+//! The door of `mcp.sock`: MCP as JSON lines, one session to a connection.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixListener;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::Gateway;
+use super::outlet::Outlet;
+use super::session::{Door, Session};
+use crate::dispatch::{Principal, Scope};
+use crate::outbox::{Outbox, SendError};
+use crate::protocol::{Draft, Json, LineError, LineReader, MAX_CLIENT_MESSAGE_BYTES, RpcError, code};
+use crate::sys::fd;
+use crate::{log, sync};
+
+const MAX_CONNECTIONS: usize = 1024;
+/// How long to wait after `accept` fails, as it does while we are out of descriptors.
+pub const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// Serves the listener on a thread of its own, for as long as the daemon runs.
+pub fn serve_socket(gateway: &Arc<Gateway>, listener: UnixListener) -> io::Result<()> {
+    let gateway = Arc::clone(gateway);
+    sync::spawn("mcp.sock", move || {
+        for (number, socket) in listener.incoming().enumerate() {
+            match socket {
+                Ok(socket) => admit(&gateway, Arc::new(OwnedFd::from(socket).into()), number),
+                Err(_) => std::thread::sleep(ACCEPT_PAUSE),
+            }
+        }
+    })
+}
+
+fn admit(gateway: &Arc<Gateway>, socket: Arc<File>, number: usize) {
+    let (outbox, connections) =
+        (Outbox::for_socket(Arc::clone(&socket)), &gateway.hub.clients.socket_connections);
+    let (own_gateway, own_outbox) = (Arc::clone(gateway), Arc::clone(&outbox));
+    let converse = move || {
+        sync::contain(|| converse(&own_gateway, &socket, &own_outbox, number));
+        own_outbox.close();
+        own_gateway.hub.clients.socket_connections.fetch_sub(1, Relaxed);
+    };
+    let why = match connections.fetch_add(1, Relaxed) {
+        MAX_CONNECTIONS.. => format!("it has {MAX_CONNECTIONS} connections, which is the limit"),
+        _ => match sync::spawn("client", converse) {
+            Ok(()) => return,
+            Err(error) => format!("it cannot start a thread: {error}"),
+        },
+    };
+    connections.fetch_sub(1, Relaxed);
+    let error = RpcError::new(code::INTERNAL_ERROR, format!("hermesd refused the connection, because {why}"));
+    (&Lines(outbox) as &dyn Outlet).refuse(Json::NULL, &error);
+}
+
+fn converse(gateway: &Arc<Gateway>, mut socket: &File, outbox: &Arc<Outbox>, number: usize) {
+    let principal = Principal { scope: Scope::default(), name: None, owner: format!("connection {number}") };
+    let session = Session::new(gateway, Door::Socket, principal);
+    let outlet: Arc<dyn Outlet> = Arc::new(Lines(Arc::clone(outbox)));
+    session.watcher.stream_to(Arc::clone(&outlet));
+    let mut lines = LineReader::new(MAX_CLIENT_MESSAGE_BYTES);
+    loop {
+        let error = match lines.next_line(&mut socket) {
+            Ok(Some(line)) if line.trim_ascii().is_empty() => continue,
+            Ok(Some(line)) => match Json::from_bytes(line) {
+                Ok(json) => {
+                    session.receive(json, &outlet);
+                    continue;
+                }
+                Err(why) => RpcError::new(code::PARSE_ERROR, why.to_string()),
+            },
+            Err(LineError::TooLong) => {
+                let limit = format!("a message may have {} MiB at most", MAX_CLIENT_MESSAGE_BYTES >> 20);
+                RpcError::new(code::INVALID_REQUEST, limit)
+            }
+            Ok(None) | Err(LineError::Io(_)) => break,
+        };
+        outlet.refuse(Json::NULL, &error);
+    }
+    // A client that has only stopped sending still gets its answers; the last of them ends our side.
+    session.wind_down();
+    drop((lines, outlet));
+    fd::wait_hangup(socket.as_fd()).ok();
+    session.close();
+}
+
+/// The one outlet of all a connection's requests.
+struct Lines(Arc<Outbox>);
+
+impl Outlet for Lines {
+    fn send(&self, message: Draft<'_>) -> bool {
+        let sent = self.0.send(message.pieces().chain(["\n"]));
+        if sent == Err(SendError::Full) {
+            log::warn!("dropped a client that does not read what it is sent");
+            self.0.close();
+        }
+        sent.is_ok()
+    }
+
+    fn respond(&self, response: Draft<'_>, _: Option<i64>) {
+        self.send(response);
+    }
+
+    fn dismiss(&self) {}
+}
+
+impl Drop for Lines {
+    fn drop(&mut self) {
+        self.0.end();
+    }
+}
