@@ -1,7 +1,6 @@
 //! A tool call for a script, which waits for its answer.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use crate::dispatch::{Hub, Order, Principal};
 use crate::model;
@@ -30,10 +29,7 @@ pub fn call(hub: &Arc<Hub>, principal: Principal, request: Json) -> Result<JsonB
         Some("\"model\"") => true,
         Some(_) => return Err(usage("`format` must be \"mcp\" or \"model\"")),
     };
-    let seconds =
-        |timeout: Json| Duration::try_from_secs_f64(timeout.as_number()?).ok().filter(|it| !it.is_zero());
-    let timeout =
-        timeout.map(|it| seconds(it).ok_or_else(|| usage("`timeout` must be a number of seconds above 0")));
+    let timeout = timeout.map(|seconds| Order::timeout_of(seconds.as_number().unwrap_or(f64::NAN)));
     let params = Object::new().with_some("name", name).with_some("arguments", arguments).into_buf();
     let order = Order { method: Method::CallTool, params: params.view(), timeout: timeout.transpose()? };
     let result = hub.call(principal, order)?;

@@ -4,6 +4,7 @@ pub mod call;
 pub mod login;
 pub mod logs;
 pub mod offers;
+pub mod review;
 pub mod status;
 pub mod tokens;
 pub mod tools;

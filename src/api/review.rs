@@ -24,7 +24,8 @@ pub fn review(hub: &Hub, server: Option<&str>) -> Result<Reviews, Failure> {
     let is_chosen = |name: &str| server.is_none_or(|server| server == name);
     let snapshot = hub.after_first_attempts(|member| is_chosen(&member.name));
     let chosen = snapshot.members.iter().filter(|member| is_chosen(&member.name));
-    let pending = chosen.map(|member| Review::clone(&member.review)).filter(|review| !review.warnings.is_empty());
+    let pending =
+        chosen.map(|member| Review::clone(&member.review)).filter(|review| !review.warnings.is_empty());
     Ok(Reviews { servers: pending.collect() })
 }
 

@@ -105,6 +105,8 @@ impl Service {
             Action::Stop => Reply::json(&json!({"pid": std::process::id()})),
             Action::Login => Reply::json(&api::login::login(hub, name, api::read(object(body)?)?)?),
             Action::Logout => Reply::json(&api::login::logout(hub, name)?),
+            Action::Review => Reply::json(&api::review::review(hub, server)?),
+            Action::Approve => Reply::json(&api::review::approve(hub, name, api::read(object(body)?)?)?),
             Action::Tokens => Reply::json(&api::tokens::list(hub)?),
             Action::CreateToken => Reply::json(&api::tokens::create(hub, api::read(object(body)?)?)?),
             Action::RevokeToken => {

@@ -8,8 +8,9 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+use super::{Session, context};
 use crate::config::{self, Instance, Paths};
-use crate::protocol::{Failure, Kind};
+use crate::protocol::{Failure, Json, Kind};
 use crate::{process, store};
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
@@ -49,7 +50,9 @@ pub fn start(
     while began.elapsed() < START_TIMEOUT {
         // Asked first: a daemon started by hand at the same moment makes ours exit, and serves as well.
         let exited = daemon.has_exited();
-        if let Some(stream) = connect()? {
+        if is_serving(paths)
+            && let Some(stream) = connect()?
+        {
             return Ok(stream);
         } else if exited {
             return Err(explain_exit(paths, logged_before));
@@ -59,6 +62,15 @@ pub fn start(
     }
     let late = format!("no socket after {} s; see {}", START_TIMEOUT.as_secs(), log_path.display());
     Err(failed(io::Error::other(late)))
+}
+
+/// A daemon binds its sockets before it knows that it can start, but answers only afterwards.
+fn is_serving(paths: &Paths) -> bool {
+    let answers = |stream: UnixStream| {
+        stream.set_read_timeout(Some(START_TIMEOUT)).is_ok()
+            && Session::new(stream).request("ping", &Json::EMPTY_OBJECT).is_ok()
+    };
+    context::connect(paths, &paths.mcp_socket()).ok().flatten().is_some_and(answers)
 }
 
 /// Where a daemon started on demand writes its log.

@@ -25,6 +25,7 @@ mod install;
 mod login;
 mod prompts;
 mod resources;
+mod review;
 mod serve;
 mod status;
 mod token;
@@ -73,7 +74,18 @@ const GROUPS: &[(&str, &[Command])] = &[
             check::CHECK,
         ],
     ),
-    ("Access and trust", &[login::LOGIN, login::LOGOUT, token::CREATE, token::LIST, token::REVOKE]),
+    (
+        "Access and trust",
+        &[
+            login::LOGIN,
+            login::LOGOUT,
+            review::REVIEW,
+            review::APPROVE,
+            token::CREATE,
+            token::LIST,
+            token::REVOKE,
+        ],
+    ),
 ];
 
 fn commands() -> impl Iterator<Item = &'static Command> {

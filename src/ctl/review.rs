@@ -68,7 +68,11 @@ fn print_review(context: &Context, review: &Review) {
         line(context, Style::Bad, &format!("  {error}"));
     }
     for change in &review.changes {
-        print_change(context, change, if review.withheld.contains(&change.tool) { " (withheld)" } else { "" });
+        print_change(
+            context,
+            change,
+            if review.withheld.contains(&change.tool) { " (withheld)" } else { "" },
+        );
     }
     print_findings(context, &review.findings);
     line(context, Style::Dim, &format!("  To accept: hermesctl approve {} [TOOL]", review.server));

@@ -1,4 +1,4 @@
-//! The terminal, or what stands in its place: its width, reading without echo, and its going away.
+//! The terminal: its width, and reading without echo.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -45,17 +45,4 @@ impl Drop for EchoOff<'_> {
 fn set_modes(fd: BorrowedFd<'_>, modes: &libc::termios) -> io::Result<()> {
     // SAFETY: `tcsetattr` only reads the `termios` that it is given.
     check(unsafe { libc::tcsetattr(fd.as_raw_fd(), libc::TCSANOW, modes) }).map(drop)
-}
-
-/// Waits until nothing reads what is written to `fd`. For a file, that is never.
-pub fn wait_for_hangup(fd: BorrowedFd<'_>) -> io::Result<()> {
-    // Hang-ups and errors are reported without being asked for.
-    let mut watched = libc::pollfd { fd: fd.as_raw_fd(), events: 0, revents: 0 };
-    loop {
-        // SAFETY: `poll` reads and writes the one `pollfd` that it is told of.
-        match check(unsafe { libc::poll(&raw mut watched, 1, -1) }) {
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            outcome => return outcome.map(drop),
-        }
-    }
 }

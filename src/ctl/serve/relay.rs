@@ -14,15 +14,16 @@ use super::ledger::{Ledger, Verdict};
 use crate::config::Paths;
 use crate::ctl::session::{self, Session, write_line};
 use crate::ctl::{Context, context};
-use crate::protocol::{Failure, Json, JsonBuf, Kind, LineError, LineReader, RpcError, code, message};
-use crate::sys::terminal;
+use crate::protocol::{
+    Failure, Json, JsonBuf, Kind, LineError, LineReader, MAX_CLIENT_MESSAGE_BYTES, RpcError, code, message,
+};
+use crate::sync::{self, Locked};
+use crate::sys::fd;
 
 /// How long after losing the daemon a request waits for the next one, as over a restart.
 const RESTART_GRACE: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-/// The daemon's own limit on a client's message. Beyond it, it could not tell us the request's id.
-const MAX_REQUEST_BYTES: usize = 64 << 20;
 
 struct Relay {
     paths: Paths,
@@ -64,10 +65,7 @@ pub fn run(context: &Context, scope: Scope) -> Result<(), Failure> {
     });
     // Not joined: it may be blocked on stdin when there is nothing left to do.
     let requests = Arc::clone(&relay);
-    thread::Builder::new()
-        .name("requests".into())
-        .spawn(move || requests.pass_requests(input))
-        .map_err(unusable)?;
+    sync::spawn("requests", move || requests.pass_requests(input)).map_err(unusable)?;
     match relay.pass_answers(context) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(unusable(error)),
         _ => Ok(()),
@@ -94,23 +92,17 @@ impl State {
 }
 
 impl Relay {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn output(&self) -> MutexGuard<'_, File> {
-        self.output.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn pass_requests(&self, mut input: File) {
-        let mut lines = LineReader::new(MAX_REQUEST_BYTES);
+        // The daemon would refuse a longer line without its id, and we would wait for that id for ever.
+        let mut lines = LineReader::new(MAX_CLIENT_MESSAGE_BYTES);
         loop {
             let passed = match lines.next_line(&mut input) {
                 Ok(Some(line)) => self.pass_request(line),
                 Err(LineError::TooLong) => {
-                    let why = format!("the message is over the limit of {} MiB", MAX_REQUEST_BYTES >> 20);
+                    let why =
+                        format!("the message is over the limit of {} MiB", MAX_CLIENT_MESSAGE_BYTES >> 20);
                     let refusal = RpcError::new(code::INVALID_REQUEST, why);
-                    session::send(&*self.output(), &message::error(Json::NULL, &refusal))
+                    session::send(&*self.output.locked(), &message::error(Json::NULL, &refusal))
                 }
                 Ok(None) | Err(LineError::Io(_)) => break,
             };
@@ -118,14 +110,14 @@ impl Relay {
                 break;
             }
         }
-        let mut state = self.state();
+        let mut state = self.state.locked();
         state.input_ended = true;
         state.wind_down();
         drop(state);
         self.changed.notify_one();
         // A client that is gone altogether wants no answers: hanging up cancels its calls.
-        if terminal::wait_for_hangup(io::stdout().as_fd()).is_ok()
-            && let Link::Up(stream, _) = &self.state().link
+        if fd::wait_hangup(io::stdout().as_fd()).is_ok()
+            && let Link::Up(stream, _) = &self.state.locked().link
         {
             let _ = stream.shutdown(Shutdown::Both);
         }
@@ -147,14 +139,17 @@ impl Relay {
             Ok(_) => Ok(()),
             Err(cause) => {
                 let why = format!("Nothing was sent, so it is safe to try again later: {cause}");
-                write_all(&*self.output(), &state.ledger.fail_owed(&Failure::new(Kind::Unavailable, why)))
+                write_all(
+                    &*self.output.locked(),
+                    &state.ledger.fail_owed(&Failure::new(Kind::Unavailable, why)),
+                )
             }
         }
     }
 
     /// The way to the daemon. If it is down, tries once, or until the grace for a restart is over.
     fn await_daemon(&self) -> (MutexGuard<'_, State>, Result<Arc<UnixStream>, Failure>) {
-        let mut state = self.state();
+        let mut state = self.state.locked();
         loop {
             let since = match &state.link {
                 Link::Up(stream, _) => {
@@ -195,9 +190,9 @@ impl Relay {
             }
             // Frees the other thread if it is blocked writing, and stops a late write from arriving.
             let _ = stream.shutdown(Shutdown::Both);
-            let mut state = self.state();
+            let mut state = self.state.locked();
             state.link = Link::DownSince(Instant::now());
-            write_all(&*self.output(), &state.ledger.daemon_lost())?;
+            write_all(&*self.output.locked(), &state.ledger.daemon_lost())?;
             if state.input_ended {
                 break;
             }
@@ -206,29 +201,29 @@ impl Relay {
             link = self.take_link();
             if link.is_some() {
                 context.note("connected to hermesd again");
-                let changes = self.state().ledger.changes();
-                write_all(&*self.output(), &changes)?;
+                let changes = self.state.locked().ledger.changes();
+                write_all(&*self.output.locked(), &changes)?;
             }
         }
         Ok(())
     }
 
     fn pass_answer(&self, json: Json) -> io::Result<()> {
-        let mut state = self.state();
+        let mut state = self.state.locked();
         let verdict = state.ledger.daemon_sent(json);
         if state.input_ended {
             state.wind_down();
         }
         drop(state);
         match verdict {
-            Verdict::Pass => write_line(&*self.output(), json.text().as_bytes()),
+            Verdict::Pass => write_line(&*self.output.locked(), json.text().as_bytes()),
             Verdict::Drop => Ok(()),
         }
     }
 
     /// The next link to read from, reconnecting until there is one or the input has ended.
     fn take_link(&self) -> Option<(Arc<UnixStream>, LineReader)> {
-        let (mut state, mut pause) = (self.state(), FIRST_PAUSE);
+        let (mut state, mut pause) = (self.state.locked(), FIRST_PAUSE);
         loop {
             if let Link::Up(stream, lines) = &mut state.link {
                 return Some((Arc::clone(stream), lines.take()?));
