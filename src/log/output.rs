@@ -1,16 +1,17 @@
 //! The thread that copies the log to stderr.
 
+use std::env;
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
+use std::sync::{Condvar, Mutex, OnceLock};
 use std::time::Duration;
-use std::{env, thread};
 
 use super::ring::RING;
 use super::{Entry, Format, Level};
+use crate::sync::{self, Locked};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
@@ -31,7 +32,7 @@ pub fn init(level: Level, format: Format) -> io::Result<()> {
         file.metadata().is_ok_and(|ours| stream == format!("{}:{}", ours.dev(), ours.ino()))
     });
     let output = Output { file, level, format, journal };
-    thread::Builder::new().name("log".into()).spawn(move || output.follow()).map(drop)
+    sync::spawn("log", move || output.follow())
 }
 
 /// If stderr is the file at `path`, keeps it small by moving its content to `path.1` when it is full.
@@ -42,7 +43,7 @@ pub fn bound_file(path: &Path) {
 /// Waits, briefly, until what has been logged is written. Call it before exiting.
 pub fn flush() {
     let last = RING.last_seq();
-    let written = WRITTEN.0.lock().unwrap_or_else(PoisonError::into_inner);
+    let written = WRITTEN.0.locked();
     drop(WRITTEN.1.wait_timeout_while(written, FLUSH_TIMEOUT, |written| *written < last));
 }
 
@@ -73,7 +74,7 @@ impl Output {
                 let _ = rotate(&mut self.file, path);
             }
             cursor = last;
-            *WRITTEN.0.lock().unwrap_or_else(PoisonError::into_inner) = cursor;
+            *WRITTEN.0.locked() = cursor;
             WRITTEN.1.notify_all();
         }
     }

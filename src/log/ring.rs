@@ -1,10 +1,11 @@
 //! The recent entries, in bounded memory.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use super::entry::{Entry, server_label};
+use crate::sync::Locked;
 
 const CAPACITY_BYTES: usize = 512 << 10;
 /// Roughly what an entry costs beyond its message.
@@ -40,12 +41,12 @@ impl Ring {
     }
 
     pub fn push(&self, entry: Entry) {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner).push(entry);
+        self.state.locked().push(entry);
         self.grown.notify_all();
     }
 
     pub fn last_seq(&self) -> u64 {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner).last_seq
+        self.state.locked().last_seq
     }
 
     /// With no `wait`, waits for as long as it takes.
@@ -56,7 +57,7 @@ impl Ring {
             entries = state.entries(after, server.as_deref());
             entries.is_empty()
         };
-        let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let state = self.state.locked();
         match wait {
             Some(wait) => drop(self.grown.wait_timeout_while(state, wait, none_yet)),
             None => drop(self.grown.wait_while(state, none_yet)),

@@ -1,12 +1,13 @@
 //! What a server writes to its stderr: logged within an allowance, and its end always kept.
 
 use std::io::{self, Read};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::Instant;
 
 use super::entry::printable;
 use super::ring::{ENTRY_OVERHEAD_BYTES, RING};
 use super::{Entry, Level};
+use crate::sync::Locked;
 use crate::text;
 
 const MAX_LINE_BYTES: usize = 4096;
@@ -44,13 +45,13 @@ impl ServerStderr {
 
     /// Reads one run's stderr to its end. The tail of the run before is forgotten.
     pub fn drain(&self, mut pipe: impl Read) {
-        self.state().start_run();
+        self.state.locked().start_run();
         let mut buffer = vec![0; 4096];
         loop {
             match pipe.read(&mut buffer) {
                 Ok(0) => break,
                 Ok(length) => {
-                    let lines = self.state().feed(&buffer[..length], Instant::now());
+                    let lines = self.state.locked().feed(&buffer[..length], Instant::now());
                     self.log(lines);
                     if length == buffer.len() {
                         // Only a talkative server pays for a buffer as large as the pipe's.
@@ -61,14 +62,14 @@ impl ServerStderr {
                 Err(_) => break,
             }
         }
-        let lines = self.state().finish();
+        let lines = self.state.locked().finish();
         self.log(lines);
     }
 
     /// Warns of a line on stdout that is not JSON-RPC, if the allowance has room for it.
     pub fn skipped_output(&self, line: &[u8]) {
         let line = line.trim_ascii();
-        if !line.is_empty() && self.state().spend(line.len().min(MAX_LINE_BYTES), Instant::now()) {
+        if !line.is_empty() && self.state.locked().spend(line.len().min(MAX_LINE_BYTES), Instant::now()) {
             let line = text::excerpt(&readable(line), MAX_STDOUT_CHARS);
             super::warn!(server: self.server, "skipped a line on stdout that is not JSON-RPC: {line}");
         }
@@ -76,7 +77,7 @@ impl ServerStderr {
 
     /// The last lines, redacted and escaped.
     pub fn tail(&self) -> Vec<String> {
-        let state = self.state();
+        let state = self.state.locked();
         let lines = state.tail.split(|&byte| byte == b'\n').skip(state.tail_is_cut.into()).map(readable);
         let mut key_filter = KeyFilter::default();
         let lines: Vec<String> = lines.filter(|line| key_filter.admits(line) && !line.is_empty()).collect();
@@ -98,10 +99,6 @@ impl ServerStderr {
                 }
             }
         }
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -252,7 +249,7 @@ mod tests {
     fn a_private_key_is_kept_out_of_the_log_and_the_tail() {
         let output = "-----BEGIN PRIVATE KEY-----\nMIIEvQ\nAbCd==\n-----END PRIVATE KEY-----\ndone\n";
         let stderr = ServerStderr::new("careless");
-        let lines = stderr.state().feed(output.as_bytes(), Instant::now());
+        let lines = stderr.state.locked().feed(output.as_bytes(), Instant::now());
         assert_eq!(lines[1..], [text("-----END PRIVATE KEY-----"), text("done")]);
         assert_eq!(stderr.tail(), [text::REDACTED, "-----END PRIVATE KEY-----", "done"]);
     }

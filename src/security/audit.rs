@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 use std::{mem, thread};
 
@@ -17,6 +17,7 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use crate::protocol::{Json, Kind};
+use crate::sync::{self, Locked};
 use crate::{log, store, text};
 
 /// Beyond this, records are counted and dropped.
@@ -105,7 +106,7 @@ impl Drop for Record {
     fn drop(&mut self) {
         let Some(mut entry) = self.0.take() else { return };
         entry.duration = entry.started.elapsed();
-        let mut queue = queue();
+        let mut queue = QUEUE.locked();
         if queue.jobs.len() < MAX_QUEUED { queue.push(Job::Write(entry)) } else { queue.dropped += 1 }
     }
 }
@@ -113,13 +114,13 @@ impl Drop for Record {
 /// Opens the log anew, which is what log rotation needs, or closes it.
 pub(super) fn open(path: Option<&Path>) {
     ENABLED.store(path.is_some(), Ordering::Relaxed);
-    let mut queue = queue();
+    let mut queue = QUEUE.locked();
     if queue.writer == WriterState::Absent {
         if path.is_none() {
             return;
         }
-        match thread::Builder::new().name("audit".into()).spawn(|| Writer::default().run()) {
-            Ok(_) => queue.writer = WriterState::Busy,
+        match sync::spawn("audit", || Writer::default().run()) {
+            Ok(()) => queue.writer = WriterState::Busy,
             Err(error) => return report(Some(format!("cannot start writing the audit log: {error}"))),
         }
     }
@@ -128,17 +129,19 @@ pub(super) fn open(path: Option<&Path>) {
 
 /// Waits, briefly, until the finished records are written.
 pub fn flush() {
-    drop(QUEUE_CHANGED.wait_timeout_while(queue(), FLUSH_TIMEOUT, |queue| queue.writer == WriterState::Busy));
+    drop(
+        QUEUE_CHANGED
+            .wait_timeout_while(QUEUE.locked(), FLUSH_TIMEOUT, |queue| queue.writer == WriterState::Busy),
+    );
 }
 
 /// Why records are being lost, while they are.
 pub fn problem() -> Option<String> {
-    PROBLEM.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    PROBLEM.locked().clone()
 }
 
 fn report(problem: Option<String>) {
-    let previous =
-        mem::replace(&mut *PROBLEM.lock().unwrap_or_else(PoisonError::into_inner), problem.clone());
+    let previous = mem::replace(&mut *PROBLEM.locked(), problem.clone());
     if let Some(problem) = problem.filter(|problem| previous.as_ref() != Some(problem)) {
         log::error!("{problem}");
     }
@@ -172,10 +175,6 @@ impl Queue {
     }
 }
 
-fn queue() -> MutexGuard<'static, Queue> {
-    QUEUE.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 #[derive(Default)]
 struct Writer {
     path: Option<PathBuf>,
@@ -205,13 +204,11 @@ impl Writer {
     }
 
     fn next_batch(&mut self) -> Vec<Job> {
-        let mut queue = queue();
+        let mut queue = QUEUE.locked();
         if queue.jobs.is_empty() {
             queue.writer = WriterState::Waiting;
             QUEUE_CHANGED.notify_all();
-            queue = QUEUE_CHANGED
-                .wait_while(queue, |queue| queue.jobs.is_empty())
-                .unwrap_or_else(PoisonError::into_inner);
+            queue = sync::wait_until(&QUEUE_CHANGED, queue, None, |queue| !queue.jobs.is_empty());
         }
         self.lost += mem::take(&mut queue.dropped);
         mem::take(&mut queue.jobs)

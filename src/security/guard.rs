@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +10,7 @@ use super::pins::{Change, ChangeKind, Pins};
 use super::scan::{self, Finding};
 use crate::config::PinMode;
 use crate::protocol::{Catalog, Failure, Kind};
+use crate::sync::Locked;
 use crate::{log, store, text};
 
 const FORMAT_VERSION: u32 = 1;
@@ -68,19 +69,19 @@ impl Guard {
 
     /// Scans a listing and compares it with the pins, logging what is new.
     pub fn inspect(&self, catalog: &Arc<Catalog>, mode: PinMode) -> Arc<Review> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.locked();
         state.listing = Some((Arc::clone(catalog), mode));
         self.update(&mut state, catalog, mode)
     }
 
     /// The outcome of the latest inspection or approval.
     pub fn review(&self) -> Arc<Review> {
-        Arc::clone(&lock(&self.review))
+        Arc::clone(&self.review.locked())
     }
 
     /// Accepts what is pending for one tool, by the server's name for it, or for the whole server.
     pub fn approve(&self, tool: Option<&str>) -> Result<Approval, Failure> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.locked();
         let Some((catalog, mode)) = state.listing.clone() else {
             let message = format!("'{}' has not listed its tools yet; see `hermesctl status`", self.server);
             return Err(Failure::new(Kind::Unavailable, message));
@@ -162,7 +163,7 @@ impl Guard {
         review.warnings = review.summarise();
 
         let review = Arc::new(review);
-        let previous = std::mem::replace(&mut *lock(&self.review), Arc::clone(&review));
+        let previous = std::mem::replace(&mut *self.review.locked(), Arc::clone(&review));
         for warning in review.warnings.iter().filter(|warning| !previous.warnings.contains(warning)) {
             log::warn!(server: self.server, "{warning}");
         }
@@ -204,10 +205,6 @@ fn first_few(mut warnings: impl Iterator<Item = String>) -> Vec<String> {
     let rest = warnings.count();
     few.extend((rest > 0).then(|| format!("and {rest} more like these")));
     few
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

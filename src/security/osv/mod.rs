@@ -5,13 +5,14 @@ mod package;
 mod query;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use package::Package;
 use query::Advisory;
 
 use crate::config::{OsvConfig, OsvOnError, StdioConfig};
+use crate::sync::Locked;
 use crate::{log, text};
 
 /// For all of a command's packages together.
@@ -68,7 +69,7 @@ fn look_up(
     deadline: Instant,
 ) -> Result<Vec<Advisory>, String> {
     let slot = slot(endpoint, package);
-    let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut slot = slot.locked();
     let lookup = match slot.take() {
         Some(cached) if Instant::now() < cached.expires => cached,
         stale => {
@@ -89,7 +90,7 @@ fn look_up(
 }
 
 fn slot(endpoint: &str, package: &Package) -> Slot {
-    let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut cache = CACHE.locked();
     if cache.len() > MAX_CACHED {
         cache.clear();
     }
