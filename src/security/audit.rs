@@ -51,6 +51,17 @@ pub enum Outcome {
     Cancelled,
 }
 
+impl Outcome {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::ToolError => "tool_error",
+            Self::Failed(kind) => kind.as_str(),
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
 /// A request under way. One that is dropped unfinished is logged as cancelled.
 pub struct Record(Option<Box<Entry>>);
 
@@ -276,12 +287,7 @@ impl Entry {
             server: self.server.as_deref().map(clean),
             tool: clean(&self.name),
             duration_ms: self.duration.as_micros() as f64 / 1000.0,
-            outcome: match self.outcome {
-                Outcome::Ok => "ok",
-                Outcome::ToolError => "tool_error",
-                Outcome::Failed(kind) => kind.as_str(),
-                Outcome::Cancelled => "cancelled",
-            },
+            outcome: self.outcome.as_str(),
             arguments_bytes: self.arguments_bytes,
             result_bytes: self.result_bytes,
             arguments_sha256: text::hex(&self.arguments_sha256),
