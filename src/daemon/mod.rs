@@ -3,6 +3,7 @@
 mod fleet;
 mod options;
 mod sockets;
+mod systemd;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -24,6 +25,7 @@ use crate::{control, log, process, security, sync};
 use fleet::Fleet;
 use options::Options;
 use sockets::Sockets;
+use systemd::ServiceManager;
 
 /// Log messages and resource updates that may wait to be passed on to clients.
 const ANNOUNCEMENT_QUEUE: usize = 1024;
@@ -100,11 +102,15 @@ fn run(options: Options) -> Result<(), Failure> {
         env!("CARGO_PKG_VERSION"),
         daemon.hub.paths.control_socket.display()
     );
+    let manager = ServiceManager::from_environment();
+    manager.vouch_for(&daemon.hub.coordinator).map_err(cannot_start)?;
+    manager.ready();
 
     while let Ok(Order::Reload(reply)) = inbox.recv() {
-        let outcome = daemon.reload();
+        let outcome = manager.reloading(|| daemon.reload());
         reply.map(|reply| reply.send(outcome));
     }
+    manager.stopping();
     daemon.stop(&inbox);
     Ok(())
 }
