@@ -3,6 +3,7 @@
 pub mod call;
 pub mod login;
 pub mod logs;
+pub mod metrics;
 pub mod offers;
 pub mod review;
 pub mod status;

@@ -7,6 +7,7 @@ use super::response::Response;
 use super::sessions::{Entry, Stream};
 use super::wire::{Body, Head, ReadError};
 use super::{Endpoint, Refusal, access};
+use crate::api::metrics;
 use crate::config::HttpAuth;
 use crate::coordinator::Snapshot;
 use crate::dispatch::{Principal, Scope};
@@ -57,12 +58,13 @@ impl Endpoint {
         let (hub, path) = (&self.gateway.hub, head.path().strip_suffix('/').unwrap_or(head.path()));
         let snapshot = hub.coordinator.snapshot();
         let config = &snapshot.config.settings.http;
-        let plain = |status, body: &str| {
+        let reply = |status, content_type, body: &str| {
             let has_body = head.body() != Ok(Body::Length(0));
             response.adjust(|manner| manner.is_last |= has_body || head.method() == "HEAD");
-            response.text(status, TEXT, if head.method() == "HEAD" { "" } else { body });
+            response.text(status, content_type, if head.method() == "HEAD" { "" } else { body });
             Ok(Lease::None)
         };
+        let plain = |status, body| reply(status, TEXT, body);
         match (head.method(), path) {
             ("GET" | "HEAD", "/healthz") => return plain(200, "ok\n"),
             ("GET" | "HEAD", "/readyz") if self.is_ready(&snapshot) => return plain(200, "ready\n"),
@@ -83,6 +85,11 @@ impl Endpoint {
         let auth = if self.is_loopback { config.auth } else { HttpAuth::Token };
         let token = access::authenticate(head, auth, &hub.tokens, response)?;
         token.iter().for_each(|token| connection.depend_on(token));
+        if let ("GET" | "HEAD", "/metrics") = (head.method(), path) {
+            let scope = principal(Scope::default(), token.as_deref(), &snapshot)?.scope;
+            let profile = scope.profile(&snapshot).map_err(|failure| Refusal::new(403, failure.message))?;
+            return reply(200, metrics::CONTENT_TYPE, &metrics::render(hub, &snapshot, profile));
+        }
 
         let principal = principal(scope_of(path)?, token.as_deref(), &snapshot)?;
         let visit = Visit { endpoint: self, head, response, snapshot: &snapshot, principal, token };
