@@ -12,10 +12,9 @@ mod scan;
 mod strings;
 mod token_files;
 
-pub use difference::Difference;
 pub use errors::{redact_error, redact_json};
 pub use guard::{Approval, Guard, Review};
-pub use pins::{Change, ChangeKind};
+pub use pins::Change;
 pub use scan::Finding;
 
 use crate::config::{Config, Paths};

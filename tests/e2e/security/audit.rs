@@ -4,7 +4,6 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::model_saying;
 use crate::support::*;
 
 const LOG: &str = "audit.jsonl";
@@ -85,7 +84,8 @@ fn failures_refusals_and_cancellations_are_recorded() {
 #[test]
 fn sampling_requests_are_recorded_whether_answered_or_refused() {
     let (home, _) = audited();
-    let model = model_saying("hello");
+    let choice = json!({"message": {"role": "assistant", "content": "hello"}, "finish_reason": "stop"});
+    let model = Mock::start(move |_| Reply::json(200, json!({"model": "m", "choices": [choice]})));
     home.settings(json!({"llm": {"base_url": model.url("/v1"), "model": "m"}}));
     home.entry("a", json!({"sampling": {"max_rpm": 1}})).start();
     home.call("a.run", steps([Step::sample("one"), Step::sample("two")]));

@@ -36,9 +36,3 @@ fn files(folder: &Path) -> Vec<PathBuf> {
     let paths = fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
     paths.flat_map(|path| if path.is_file() { vec![path] } else { files(&path) }).collect()
 }
-
-/// A language model that always says this.
-fn model_saying(text: &'static str) -> Mock {
-    let choice = json!({"message": {"role": "assistant", "content": text}, "finish_reason": "stop"});
-    Mock::start(move |_| Reply::json(200, json!({"model": "m", "choices": [choice]})))
-}

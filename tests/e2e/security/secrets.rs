@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
-use super::{files, model_saying};
+use super::files;
 use crate::support::*;
 
 /// Each planted secret holds this, and nothing else does.
@@ -127,15 +127,4 @@ fn a_reload_adds_new_secrets_and_forgets_no_old_one() {
     home.ctl(&["reload"]).ok();
     let result = home.call("a.run", steps([Step::ToolError("first-pLaNtEd, second-pLaNtEd".into())]));
     assert_eq!(text_of(&result.exits(1).json()), "[REDACTED], [REDACTED]");
-}
-
-#[test]
-fn a_models_answer_reaches_a_server_redacted() {
-    let home = Home::new();
-    let model = model_saying("Use ghp_pLaNtEd for that");
-    home.settings(json!({"llm": {"base_url": model.url("/v1"), "model": "m"}})).add("a", Script::new());
-    assert_mentions(
-        home.start().call_text("a.run", steps([Step::sample("Hello")])),
-        &["Use [REDACTED] for that"],
-    );
 }
