@@ -80,7 +80,7 @@ pub fn matching<'a>(channels: &'a [Channel], wanted: &str) -> Vec<&'a Channel> {
             !name.is_empty() && normalised(&channel.name()).starts_with(&name)
         }];
     let mut ids = HashSet::new();
-    let best = fits.iter().find(|fit| channels.iter().any(|channel| fit(channel)));
+    let best = fits.iter().find(|fit| channels.iter().any(fit));
     channels
         .iter()
         .filter(|channel| best.is_some_and(|fit| fit(channel)) && ids.insert(&channel.id))

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::error::SendError;
 use super::http::{Answer, Http, Method};
 use super::settings::Settings;
-use super::{Address, Chat, Platform, Posted, is_digits};
+use super::{Address, Chat, Opened, Platform, Posted, is_digits};
 use crate::text;
 
 pub const PLATFORM: Platform = Platform {
@@ -33,7 +33,7 @@ struct Discord<'a> {
     address: Address,
 }
 
-fn open<'a>(settings: &Settings, http: &'a Http, address: Address) -> Result<Box<dyn Chat + 'a>, SendError> {
+fn open<'a>(settings: &Settings, http: &'a Http, address: Address) -> Opened<'a> {
     let authorization = format!("Bot {}", settings.secret("DISCORD_BOT_TOKEN", "token")?);
     let api = settings.base_url("DISCORD_API_URL", Some("https://discord.com/api/v10"))?;
     Ok(Box::new(Discord { http, api, authorization, address }))

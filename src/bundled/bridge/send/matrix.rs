@@ -8,7 +8,7 @@ use serde_json::json;
 use super::error::SendError;
 use super::http::{Answer, Http, Method};
 use super::settings::Settings;
-use super::{Address, Chat, Platform, Posted};
+use super::{Address, Chat, Opened, Platform, Posted};
 use crate::text::{self, percent_encode};
 
 pub const PLATFORM: Platform = Platform {
@@ -39,7 +39,7 @@ struct Matrix<'a> {
     address: Address,
 }
 
-fn open<'a>(settings: &Settings, http: &'a Http, address: Address) -> Result<Box<dyn Chat + 'a>, SendError> {
+fn open<'a>(settings: &Settings, http: &'a Http, address: Address) -> Opened<'a> {
     let homeserver = settings.base_url("MATRIX_HOMESERVER", settings.key("extra.homeserver").as_deref())?;
     let api = homeserver + "/_matrix/client/v3";
     let (token, logged_in) = match (

@@ -20,6 +20,7 @@ use self::http::Http;
 use self::settings::Settings;
 use super::channels;
 use super::content::MEDIA_TAG;
+use super::error::ReadError;
 use crate::net::Cancel;
 
 /// More would flood a chat, and outlast a caller's patience under the platforms' rate limits.
@@ -42,13 +43,14 @@ struct Platform {
     address_forms: &'static str,
     /// None for text that is no address, and so may be a name.
     address: fn(&str) -> Option<Address>,
-    /// The longest message after `escape`, in UTF-16 units, of which no character has fewer than
-    /// it has code points.
+    /// The longest message after `escape`, in UTF-16 units: the strictest way in which any counts.
     limit: usize,
     /// Makes text show as it is written.
     escape: fn(&str) -> String,
-    open: for<'a> fn(&Settings, &'a Http<'a>, Address) -> Result<Box<dyn Chat + 'a>, SendError>,
+    open: for<'a> fn(&Settings, &'a Http<'a>, Address) -> Opened<'a>,
 }
+
+type Opened<'a> = Result<Box<dyn Chat + 'a>, SendError>;
 
 #[derive(Debug, PartialEq)]
 struct Address {
@@ -141,7 +143,7 @@ impl Platform {
             return Ok(address);
         }
         let known = match channels::known(home, Some(self.name)) {
-            Err(super::error::ReadError::NoDatabase(_)) => Vec::new(),
+            Err(ReadError::NoDatabase(_)) => Vec::new(),
             known => known.map_err(SendError::Directory)?,
         };
         let unknown = || SendError::UnknownChat {

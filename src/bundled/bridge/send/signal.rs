@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::error::SendError;
 use super::http::{Answer, Http, Method};
 use super::settings::Settings;
-use super::{Address, Chat, Platform, Posted, is_digits};
+use super::{Address, Chat, Opened, Platform, Posted, is_digits};
 use crate::bundled::bridge::files::text_of;
 
 pub const PLATFORM: Platform = Platform {
@@ -39,7 +39,7 @@ struct Signal<'a> {
     chat: String,
 }
 
-fn open<'a>(settings: &Settings, http: &'a Http, address: Address) -> Result<Box<dyn Chat + 'a>, SendError> {
+fn open<'a>(settings: &Settings, http: &'a Http, address: Address) -> Opened<'a> {
     let url =
         settings.base_url("SIGNAL_HTTP_URL", settings.key("extra.http_url").as_deref())? + "/api/v1/rpc";
     let account = settings.require("SIGNAL_ACCOUNT", "extra.account")?;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::error::SendError;
 use super::http::{Answer, Http, Method};
 use super::settings::Settings;
-use super::{Address, Chat, Platform, Posted, is_digits};
+use super::{Address, Chat, Opened, Platform, Posted, is_digits};
 use crate::text;
 
 pub const PLATFORM: Platform = Platform {
@@ -36,7 +36,7 @@ struct Slack<'a> {
     address: Address,
 }
 
-fn open<'a>(settings: &Settings, http: &'a Http, address: Address) -> Result<Box<dyn Chat + 'a>, SendError> {
+fn open<'a>(settings: &Settings, http: &'a Http, address: Address) -> Opened<'a> {
     // Hermes takes a list, with a token for each workspace. The first is its main one.
     let tokens = settings.require("SLACK_BOT_TOKEN", "token")?;
     let token = tokens.split(',').next().unwrap_or_default().trim();

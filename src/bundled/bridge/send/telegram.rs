@@ -5,7 +5,7 @@ use serde_json::json;
 use super::error::SendError;
 use super::http::{Http, Method};
 use super::settings::Settings;
-use super::{Address, Chat, Platform, Posted, is_digits};
+use super::{Address, Chat, Opened, Platform, Posted, is_digits};
 
 pub const PLATFORM: Platform = Platform {
     name: "telegram",
@@ -34,7 +34,7 @@ struct Telegram<'a> {
     address: Address,
 }
 
-fn open<'a>(settings: &Settings, http: &'a Http, address: Address) -> Result<Box<dyn Chat + 'a>, SendError> {
+fn open<'a>(settings: &Settings, http: &'a Http, address: Address) -> Opened<'a> {
     let token = settings.secret("TELEGRAM_BOT_TOKEN", "token")?;
     // Hermes's setting ends in the `/bot` that the token follows.
     let configured = settings.key("extra.base_url");

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::error::SendError;
 use super::http::{Http, Method};
 use super::settings::Settings;
-use super::{Address, Chat, Platform, Posted, is_digits};
+use super::{Address, Chat, Opened, Platform, Posted, is_digits};
 
 pub const PLATFORM: Platform = Platform {
     name: "whatsapp",
@@ -38,7 +38,7 @@ struct WhatsApp<'a> {
     chat: String,
 }
 
-fn open<'a>(settings: &Settings, http: &'a Http, address: Address) -> Result<Box<dyn Chat + 'a>, SendError> {
+fn open<'a>(settings: &Settings, http: &'a Http, address: Address) -> Opened<'a> {
     // It needs no credentials, and any program may be listening on its port.
     if settings.switch("WHATSAPP_ENABLED", "enabled") != Some(true) {
         return Err(settings.unset("WHATSAPP_ENABLED=true"));
