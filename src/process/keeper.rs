@@ -18,7 +18,7 @@ use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM};
 use super::orders::{Order, Report};
 use super::poll_until;
 use super::table::{Table, own_pid};
-use crate::sys::process::wait_readable;
+use crate::sys::fd::wait_readable;
 use crate::sys::process::{self as sys, Children, Pid, Reaped, Signal, Signals};
 
 /// The `argv[0]` that makes this executable a keeper. It leaves out "hermesd", so that killing

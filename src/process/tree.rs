@@ -8,12 +8,13 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{self, Path};
 use std::process::ExitStatus;
-use std::sync::{Mutex, MutexGuard, Once, OnceLock, PoisonError};
+use std::sync::{Mutex, Once, OnceLock};
 use std::time::Duration;
 
 use super::orders::{Order, Report};
 use super::table::{Entry, Table, own_pid};
 use super::{Exit, OWN_EXECUTABLE, SpawnError, keeper, lookup, own_executable, poll_until};
+use crate::sync::Locked;
 use crate::sys::process::{self as sys, Children, Pid, Reaped};
 
 /// Starting takes milliseconds, unless the command lies on a network mount that hangs.
@@ -23,10 +24,6 @@ const SLACK: Duration = Duration::from_secs(3);
 
 /// The keepers that have not been reaped, to tell them from the orphans of a killed one.
 static KEEPERS: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
-
-fn keepers() -> MutexGuard<'static, Vec<Pid>> {
-    KEEPERS.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 #[derive(Clone, Copy)]
 pub enum Program<'a> {
@@ -148,7 +145,7 @@ impl Keeper {
         sys::bequeath(&mut command, keeper_socket.into());
 
         // Locked before the fork, so that the new keeper is never taken for an orphan.
-        let mut keepers = keepers();
+        let mut keepers = KEEPERS.locked();
         let pid = command.spawn()?.id().cast_signed();
         keepers.push(pid);
         drop(keepers);
@@ -188,7 +185,7 @@ impl Keeper {
     fn reap(&self, limit: Duration) -> Option<ExitStatus> {
         let mut exit = None;
         poll_until(limit, || {
-            let mut keepers = keepers();
+            let mut keepers = KEEPERS.locked();
             exit = match sys::reap(Children::Only(self.pid)) {
                 Reaped::StillRunning => return false,
                 Reaped::Child(_, status) => Some(status),
@@ -204,7 +201,7 @@ impl Keeper {
     /// Kills what fell to us when the keeper died, and says how many there were. Their own
     /// children fall to us in turn, for the next round.
     fn kill_orphans(&self) -> usize {
-        let keepers = keepers();
+        let keepers = KEEPERS.locked();
         let own_session = Entry::of(own_pid()).map(|entry| entry.session);
         // A shell that became the daemon by `exec` may have left it children that are not servers.
         let is_orphan = |child: &&Entry| {

@@ -248,17 +248,3 @@ pub fn replace_stdio(replacement: BorrowedFd) -> io::Result<()> {
     }
     Ok(())
 }
-
-/// Says which descriptors are readable, as soon as one is, or that none is at `deadline`.
-pub fn wait_readable<const N: usize>(
-    fds: [BorrowedFd; N],
-    deadline: Option<std::time::Instant>,
-) -> io::Result<[bool; N]> {
-    let mut polled = fds.map(|fd| libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 });
-    let left = deadline
-        .map(|deadline| deadline.saturating_duration_since(std::time::Instant::now()).as_millis() + 1);
-    let timeout = left.map_or(-1, |left| c_int::try_from(left).unwrap_or(c_int::MAX));
-    // SAFETY: `polled` holds `N` entries.
-    check(unsafe { libc::poll(polled.as_mut_ptr(), N as libc::nfds_t, timeout) })?;
-    Ok(polled.map(|fd| fd.revents != 0))
-}

@@ -5,20 +5,21 @@
 
 use std::collections::HashMap;
 use std::io::{self, Read, Write};
-use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitCode;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, Scope};
 
 use serde_json::{Value, json};
 
 use super::tool::{Call, Outcome, Service, Tool};
 use crate::net::Cancel;
+use crate::protocol::stateless::{self, Preamble};
 use crate::protocol::{
     Array, Encode, Era, Json, JsonBuf, LineError, LineReader, Message, Object, Revision, RpcError, code,
     message, meta,
 };
-use crate::text;
+use crate::sync::{self, Locked};
+use crate::{log, text};
 
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 const MAX_RUNNING_CALLS: usize = 128;
@@ -30,7 +31,7 @@ pub fn on_stdio(service: impl Service) -> ExitCode {
     match serve(service, io::stdin().lock(), io::stdout()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            crate::log::error!("cannot read stdin: {error}");
+            log::error!("cannot read stdin: {error}");
             ExitCode::FAILURE
         }
     }
@@ -40,7 +41,7 @@ fn serve(service: impl Service, mut input: impl Read, output: impl Write + Send)
     let output = Mutex::new(output);
     let server = Server { service, running: Mutex::default() };
     let write = |line: JsonBuf| {
-        let mut output = lock(&output);
+        let mut output = output.locked();
         // A client that has stopped reading closes our stdin next.
         writeln!(output, "{line}").and_then(|()| output.flush()).ok();
     };
@@ -65,13 +66,9 @@ fn serve(service: impl Service, mut input: impl Read, output: impl Write + Send)
             }
         };
         // Waiting is cut short, but a message that is being sent is seen through.
-        lock(&server.running).values().filter(|call| call.read_only).for_each(|call| call.cancel.cancel());
+        server.running.locked().values().filter(|call| call.read_only).for_each(|call| call.cancel.cancel());
         ending
     })
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 type Writer<'a> = &'a (dyn Fn(JsonBuf) + Sync);
@@ -85,13 +82,13 @@ struct Answers<'a> {
 
 impl Answers<'_> {
     fn add(&self, id: Json, outcome: Result<JsonBuf, RpcError>) {
-        lock(&self.messages).push(message::response(id, &outcome).to_buf());
+        self.messages.locked().push(message::response(id, &outcome).to_buf());
     }
 }
 
 impl Drop for Answers<'_> {
     fn drop(&mut self) {
-        let messages = std::mem::take(&mut *lock(&self.messages));
+        let messages = std::mem::take(&mut *self.messages.locked());
         if self.is_batch && !messages.is_empty() {
             (self.write)(Array(messages).into_buf());
         } else {
@@ -131,7 +128,7 @@ impl<S: Service> Server<S> {
                 }
                 Ok(Message::Notification { method, params }) if method == "notifications/cancelled" => {
                     let call =
-                        params.get("requestId").and_then(|id| lock(&self.running).remove(&id.to_buf()));
+                        params.get("requestId").and_then(|id| self.running.locked().remove(&id.to_buf()));
                     call.inspect(|call| call.cancel.cancel());
                 }
                 Ok(_) => {}
@@ -146,7 +143,7 @@ impl<S: Service> Server<S> {
         request: &Request<'_, 's>,
         scope: &'s Scope<'s, '_>,
     ) -> Result<(), RpcError> {
-        let era = era_of(request.params)?;
+        let era = era_of(method, request.params)?;
         let capabilities = json!({"tools": {}});
         let cacheable = |result: Object<'static>| match era {
             Era::Legacy => result,
@@ -161,11 +158,9 @@ impl<S: Service> Server<S> {
             }
             ("ping", Era::Legacy) => Object::new(),
             ("server/discover", Era::Modern) => {
-                let result =
-                    Object::new().with("supportedVersions", Array(Revision::ALL.map(Revision::as_str)));
+                let result = Object::new().with("supportedVersions", stateless::supported_versions());
                 cacheable(result.with("capabilities", capabilities).with("instructions", S::INSTRUCTIONS))
             }
-            ("server/discover", Era::Legacy) => return Err(missing_meta(meta::PROTOCOL_VERSION)),
             ("subscriptions/listen", Era::Modern) => {
                 // Nothing here ever changes, so nothing is granted and the stream stays silent.
                 let params =
@@ -201,23 +196,23 @@ impl<S: Service> Server<S> {
         let cancel = self.admit(&id, tool)?;
         let run = move || {
             let call = Call { arguments: arguments.view(), cancel: &cancel };
-            let outcome = panic::catch_unwind(AssertUnwindSafe(|| tool.call(&self.service, &call)));
-            if lock(&self.running).remove(&id).is_some() {
+            let outcome = sync::contain(|| tool.call(&self.service, &call));
+            if self.running.locked().remove(&id).is_some() {
                 let outcome = outcome.map(|outcome| Self::finish(Self::result(outcome), era));
                 answers.add(
                     id.view(),
-                    outcome.map_err(|_| RpcError::new(code::INTERNAL_ERROR, "the tool crashed")),
+                    outcome.ok_or_else(|| RpcError::new(code::INTERNAL_ERROR, "the tool crashed")),
                 );
             }
         };
         thread::Builder::new().name(tool.name.into()).spawn_scoped(scope, run).map(drop).map_err(|error| {
-            lock(&self.running).remove(&request.id.to_buf());
+            self.running.locked().remove(&request.id.to_buf());
             RpcError::new(code::INTERNAL_ERROR, format!("cannot start a thread: {error}"))
         })
     }
 
     fn admit(&self, id: &JsonBuf, tool: &Tool<S>) -> Result<Cancel, RpcError> {
-        let mut running = lock(&self.running);
+        let mut running = self.running.locked();
         if running.contains_key(id) {
             return Err(RpcError::new(code::INVALID_REQUEST, "a call with this id is still running"));
         }
@@ -262,20 +257,12 @@ impl<S: Service> Server<S> {
     }
 }
 
-fn era_of(params: Json) -> Result<Era, RpcError> {
-    let Some(version) = params.at(&["_meta", meta::PROTOCOL_VERSION]) else { return Ok(Era::Legacy) };
-    if !params.at(&["_meta", meta::CLIENT_CAPABILITIES]).is_some_and(Json::is_object) {
-        return Err(missing_meta(meta::CLIENT_CAPABILITIES));
+fn era_of(method: &str, params: Json) -> Result<Era, RpcError> {
+    let request_meta = params.get("_meta");
+    if !stateless::is_claimed(method, request_meta) {
+        return Ok(Era::Legacy);
     }
-    version.as_str().and_then(|version| Revision::parse(&version)).map(Revision::era).ok_or_else(|| {
-        let data = Object::new().with("supported", Array(Revision::ALL.map(Revision::as_str)));
-        RpcError::new(code::UNSUPPORTED_VERSION, "unsupported protocol version")
-            .with_data(data.with("requested", version))
-    })
-}
-
-fn missing_meta(key: &str) -> RpcError {
-    RpcError::invalid_params(format!("`_meta` must hold `{key}`"))
+    Preamble::read(request_meta)?.check_version().map(|_| Era::Modern)
 }
 
 #[cfg(test)]

@@ -36,7 +36,7 @@ mod tests {
 
     #[test]
     fn cuts_fall_at_lines_then_at_words_then_anywhere() {
-        assert_eq!(split("one two\nthree four", 14), ["one two\nthree ", "four"]);
+        assert_eq!(split("one\ntwo three four", 16), ["one\ntwo three ", "four"]);
         assert_eq!(split("one two 3\nfour five", 15), ["one two 3\n", "four five"]);
         assert_eq!(split("a bcdefghij", 8), ["a bcdefg", "hij"]);
         assert_eq!(split("exactly ten", 11), ["exactly ten"]);
