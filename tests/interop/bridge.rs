@@ -3,9 +3,11 @@
 
 use serde_json::{Value, json};
 
-use crate::peers::{self, HERMES_AGENT};
+use crate::clients::{Sdk, assert_calls};
+use crate::peers::{self, HERMES_AGENT, PYTHON_SDK};
 use crate::support::*;
 
+const BRIDGE: &str = env!("CARGO_BIN_EXE_hermes-bridge");
 const ANA: &str = "agent:main:telegram:dm:42";
 
 struct Pair {
@@ -18,7 +20,7 @@ fn write(home: &Home, what: &str) {
 }
 
 fn bridge(home: &Home) -> Client {
-    Client::of_program(&mut home.command(env!("CARGO_BIN_EXE_hermes-bridge")), Era::Legacy)
+    Client::of_program(&mut home.command(BRIDGE), Era::Legacy)
 }
 
 fn hermes(home: &Home) -> Client {
@@ -129,4 +131,23 @@ fn events_are_hermess_but_for_their_cursors() {
     wait_until("Hermes to report both messages", || events(&pair.theirs).len() == 2);
     assert_eq!(events(&pair.ours), events(&pair.theirs));
     pair.agree("events_wait", json!({"session_key": "unknown", "timeout_ms": 0}));
+}
+
+#[test]
+fn the_official_client_reads_it_alone_and_under_hermesd_in_both_eras() {
+    let home = Home::new();
+    write(&home, "history");
+    let arguments = json!({"session_key": ANA, "limit": 1});
+    home.entry("bridge", json!({"command": "hermes-bridge", "env": {"HERMES_HOME": home.root()}})).start();
+    for era in Era::ALL {
+        let calls = [["messages_read".into(), arguments.clone()]];
+        let plan = json!({"stateless": era == Era::Stateless, "targets": [[BRIDGE]], "calls": calls});
+        let client = PYTHON_SDK.command_line("python", &[&peers::script("client.py"), &plan.to_string()]);
+        let visit = &run(&mut home.command_line(&client)).ok().json()[0];
+        assert_eq!(visit["revision"], era.revision());
+        assert_mentions(text_of(&visit["results"][0]), &["delivered late"]);
+
+        let call = ("mcp_bridge_messages_read".into(), arguments.clone(), "delivered late");
+        assert_calls(&home, Sdk::Python, era, &[Door::Serve], &[call]);
+    }
 }

@@ -3,6 +3,7 @@
 mod bridge;
 mod clients;
 mod conformance;
+mod container;
 mod gateway;
 mod model;
 mod peers;

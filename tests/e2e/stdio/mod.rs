@@ -7,6 +7,7 @@ mod daemon;
 mod fixture;
 mod framing;
 mod handshake;
+mod keeper;
 mod lifecycle;
 mod processes;
 mod registry;
