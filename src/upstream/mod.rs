@@ -7,6 +7,7 @@
 mod cache;
 mod caller;
 mod calls;
+mod checkup;
 mod connect;
 mod context;
 mod faults;

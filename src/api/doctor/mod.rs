@@ -1,0 +1,236 @@
+//! Trying each step of connecting to a server, with the daemon's own user, environment and sandbox.
+
+mod local;
+mod remote;
+
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use serde::{Deserialize, Serialize};
+
+use super::status::obstacle;
+use crate::config::{self, Config, EntryState, Instance, Transport};
+use crate::coordinator::{BreakerState, Member};
+use crate::dispatch::Hub;
+use crate::protocol::{Failure, Kind};
+use crate::security::{audit, permissions};
+use crate::upstream::State;
+use crate::{store, text};
+
+const MAX_EXAMINED_AT_ONCE: usize = 8;
+/// The longest wait for a host or a connected server to answer. A shorter `connect_timeout` wins.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Serialize, Deserialize)]
+pub struct Report {
+    pub daemon: Checkup,
+    pub servers: Vec<Checkup>,
+}
+
+/// The steps that were tried, in order. Only the last can have failed.
+#[derive(Serialize, Deserialize)]
+pub struct Checkup {
+    pub name: String,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Step {
+    pub step: String,
+    pub verdict: Verdict,
+    pub detail: String,
+    /// For a failure: what a call would fail with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<Kind>,
+    /// For a failure whose detail does not say it all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Ok,
+    Warning,
+    Failed,
+}
+
+/// An `Err` is the step that failed.
+type Progress<T = ()> = Result<T, Step>;
+
+/// Examines the daemon, and every server or the one named.
+pub fn examine(hub: &Hub, server: Option<&str>) -> Result<Report, Failure> {
+    let snapshot = hub.snapshot();
+    let on_disk = config::load(&hub.paths);
+    let members = match server {
+        Some(name) => {
+            let is_new = on_disk.as_ref().is_ok_and(|config| config.server(name).is_some());
+            let unloaded = |unknown: Failure| match is_new {
+                true => Failure::new(unknown.kind, format!("'{name}' is new; run `hermesctl reload` first")),
+                false => unknown,
+            };
+            std::slice::from_ref(snapshot.named(name).map_err(unloaded)?)
+        }
+        None => &snapshot.members,
+    };
+    let daemon = Checkup::of("hermesd", |checkup| checkup.daemon(hub, &snapshot.config, on_disk));
+    let examine = |member: &Member| Checkup::of(&member.name, |checkup| checkup.server(hub, member));
+    let mut servers = Vec::new();
+    for batch in members.chunks(MAX_EXAMINED_AT_ONCE) {
+        thread::scope(|scope| {
+            let start = |member| thread::Builder::new().spawn_scoped(scope, move || examine(member));
+            let threads: Vec<_> = batch.iter().map(|member| (member, start(member))).collect();
+            for (member, thread) in threads {
+                let finished = thread.ok().and_then(|thread| thread.join().ok());
+                servers.push(finished.unwrap_or_else(|| examine(member)));
+            }
+        });
+    }
+    Ok(Report { daemon, servers })
+}
+
+impl Step {
+    fn new(step: &str, verdict: Verdict, detail: impl ToString) -> Self {
+        let detail = text::redact(&detail.to_string()).into_owned();
+        Step { step: step.to_owned(), verdict, detail, kind: None, remedy: None }
+    }
+
+    fn failed(step: &str, kind: Kind, detail: impl ToString) -> Self {
+        Step { kind: Some(kind), ..Step::new(step, Verdict::Failed, detail) }
+    }
+
+    fn mended_by(self, remedy: impl Into<String>) -> Self {
+        Step { remedy: Some(remedy.into()), ..self }
+    }
+}
+
+impl Checkup {
+    fn of(name: &str, steps: impl FnOnce(&mut Self) -> Progress) -> Self {
+        let mut checkup = Checkup { name: name.to_owned(), steps: Vec::new() };
+        let failed = steps(&mut checkup).err();
+        checkup.steps.extend(failed);
+        checkup
+    }
+
+    fn pass(&mut self, step: &str, detail: impl ToString) {
+        self.steps.push(Step::new(step, Verdict::Ok, detail));
+    }
+
+    fn warn(&mut self, step: &str, warnings: impl IntoIterator<Item = impl ToString>) {
+        self.steps.extend(warnings.into_iter().map(|warning| Step::new(step, Verdict::Warning, warning)));
+    }
+
+    fn daemon(
+        &mut self,
+        hub: &Hub,
+        running: &Config,
+        on_disk: Result<Config, config::Diagnostic>,
+    ) -> Progress {
+        let on_disk = on_disk.map_err(|problem| {
+            Step::failed("config", Kind::Config, problem)
+                .mended_by("The daemon runs on its last good config. Mend the file, then: hermesctl reload")
+        })?;
+        self.pass("config", running.file.display());
+        let entries = |config: &Config| -> Vec<_> {
+            config.servers.iter().map(|entry| (entry.name.clone(), entry.state.clone())).collect()
+        };
+        if entries(&on_disk) != entries(running) || on_disk.settings != running.settings {
+            self.warn("config", ["it or .env has changed since it was read; run `hermesctl reload`"]);
+        }
+        self.warn("permissions", permissions::check(&hub.paths, running));
+        self.warn("audit log", audit::problem());
+
+        let trial = hub.paths.state.join("doctor.trial");
+        store::write(&trial, b"").map_err(|error| {
+            Step::failed("state", Kind::Config, error)
+                .mended_by("The daemon's user must be able to write there, and the disk must have room.")
+        })?;
+        fs::remove_file(trial).ok();
+        self.pass("state", hub.paths.state.display());
+        Ok(())
+    }
+
+    fn server(&mut self, hub: &Hub, member: &Member) -> Progress {
+        let name = &member.name;
+        let config = match &member.entry.state {
+            EntryState::Enabled(config) => config,
+            EntryState::Disabled => {
+                self.warn("entry", [format!("it is disabled; `hermesctl enable {name}` turns it on")]);
+                self.warn("entry", &member.entry.warnings);
+                return Ok(());
+            }
+            EntryState::Invalid(why) => {
+                return Err(
+                    Step::failed("entry", Kind::Config, why).mended_by("Mend it, then: hermesctl reload")
+                );
+            }
+        };
+        self.pass("entry", "valid");
+        self.warn("entry", &member.entry.warnings);
+        let patience = PATIENCE.min(config.connect_timeout);
+        let progress = match &config.transport {
+            Transport::Stdio(child) => self.command(name, child, &hub.snapshot().config.settings.osv),
+            Transport::Http(http) => self.network(http, patience),
+            Transport::Bundled(_) => Ok(()),
+        };
+        let is_confined = hub.paths.instance == Instance::System;
+        progress.and_then(|()| self.conversation(hub, member, patience)).map_err(|failed| {
+            match &config.transport {
+                Transport::Stdio(_) if is_confined => local::with_word_of_sandbox(failed),
+                _ => failed,
+            }
+        })
+    }
+
+    /// A server that is not connected is tried now. One that is keeps its connection and its calls.
+    fn conversation(&mut self, hub: &Hub, member: &Member, patience: Duration) -> Progress {
+        let name = &member.name;
+        let gone = |failure: Failure| Step::failed("handshake", failure.kind, failure.message);
+        let server = member.running().map_err(gone)?;
+        let status = hub.snapshot().named(name).map_err(gone)?.status.clone();
+        if status.state != State::Ready && status.first_attempt.is_none() {
+            server.reconnect();
+        }
+        let snapshot = hub.after_first_attempts(|other| other.name == *name);
+        let member = snapshot.named(name).map_err(gone)?;
+        let Some(catalog) = member.catalog().filter(|_| member.status.state == State::Ready) else {
+            return Err(unconnected(member));
+        };
+        self.pass("handshake", format!("MCP {}", catalog.revision));
+
+        let asked = Instant::now();
+        server.check_pulse(asked + patience).map_err(|why| {
+            Step::failed("ping", Kind::Timeout, why).mended_by(format!(
+                "It is stuck, or busy with a call. To start it anew: hermesctl restart {name}"
+            ))
+        })?;
+        self.pass("ping", format!("answered in {:.1} ms", asked.elapsed().as_secs_f64() * 1000.0));
+
+        let tools = member.toolset.tools();
+        let usable = tools.iter().filter(|tool| !tool.withheld).count();
+        self.pass("tools", format!("{} listed, {usable} registered", catalog.tools.len()));
+        self.warn("tools", member.status.warnings.iter().chain(&member.review.warnings));
+        self.warn("tools", snapshot.registry.warnings(name));
+
+        if member.breaker.state(Instant::now()) == BreakerState::Open {
+            return Err(Step::failed("breaker", Kind::BreakerOpen, "open, because calls went unanswered")
+                .mended_by(format!(
+                    "If its calls are slow, raise `timeout`. To close it now: hermesctl restart {name}"
+                )));
+        }
+        Ok(())
+    }
+}
+
+fn unconnected(member: &Member) -> Step {
+    let Member { name, status, .. } = member;
+    let kind = obstacle(status.state).unwrap_or(Kind::Unavailable);
+    let cause = status.error.as_deref().unwrap_or("the connection ended as soon as it was made");
+    match status.state {
+        State::NeedsLogin => Step::failed("login", kind, cause).mended_by(format!("hermesctl login {name}")),
+        State::Blocked => Step::failed("handshake", kind, cause),
+        _ => Step::failed("handshake", kind, cause).mended_by(format!(
+            "Check its entry against the server's own manual. What it said: hermesctl logs {name}"
+        )),
+    }
+}
