@@ -28,6 +28,10 @@ const STATES: [(State, &str); 9] = [
 const BREAKER_STATES: [(BreakerState, &str); 3] =
     [(BreakerState::Closed, "closed"), (BreakerState::Open, "open"), (BreakerState::HalfOpen, "half_open")];
 
+pub fn of_everything(hub: &Hub) -> String {
+    render(hub, &hub.snapshot(), Profile::OPEN)
+}
+
 /// Tells nothing of the servers that `profile` does not admit.
 pub fn render(hub: &Hub, snapshot: &Snapshot, profile: Profile) -> String {
     let members = snapshot.members.iter().map(|member| &**member);

@@ -1,0 +1,44 @@
+//! The names that a shell completes. Nothing here waits for a server.
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Config;
+use crate::dispatch::{Hub, Scope};
+use crate::protocol::Failure;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Names {
+    pub servers: Vec<String>,
+    pub profiles: Vec<String>,
+    pub tools: Vec<ToolName>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ToolName {
+    pub registered: String,
+    /// Empty for a built-in tool.
+    pub server: String,
+    pub original: String,
+}
+
+impl Names {
+    /// What can be known with no daemon.
+    pub fn in_config(config: &Config) -> Self {
+        Names {
+            servers: config.servers.iter().map(|entry| entry.name.clone()).collect(),
+            profiles: config.settings.profiles.keys().cloned().collect(),
+            tools: Vec::new(),
+        }
+    }
+}
+
+pub fn list(hub: &Hub, scope: &Scope) -> Result<Names, Failure> {
+    let snapshot = hub.snapshot();
+    let profile = scope.profile(&snapshot)?;
+    let tools = snapshot.registry.visible_tools(profile).map(|tool| ToolName {
+        registered: tool.names.registered.to_string(),
+        server: tool.names.server.to_string(),
+        original: tool.names.original.to_string(),
+    });
+    Ok(Names { tools: tools.collect(), ..Names::in_config(&snapshot.config) })
+}

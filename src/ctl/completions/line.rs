@@ -1,0 +1,179 @@
+//! What kind of word belongs at the end of an unfinished command line.
+
+use super::Candidate;
+use crate::ctl::command::{Command, Flag, GLOBAL_FLAGS};
+use crate::ctl::commands;
+
+#[derive(Debug, PartialEq)]
+pub enum Wanted<'a> {
+    OneOf(Vec<Candidate>),
+    File,
+    Server,
+    Profile,
+    Tool,
+    ToolOf(&'a str),
+    ParameterOf(&'a str),
+    Token,
+    CatalogEntry,
+}
+
+const NOTHING: Wanted = Wanted::OneOf(Vec::new());
+
+/// The words before the cursor's. Unlike `Args`, it takes a line that is wrong or breaks off.
+#[derive(Default)]
+pub struct Line<'a> {
+    command: Option<&'static Command>,
+    /// The command's operands or, while there is no command, the start of its name.
+    words: Vec<&'a str>,
+    values: Vec<(&'static str, &'a str)>,
+    /// A flag whose value comes next.
+    open_flag: Option<&'static Flag>,
+    is_past_flags: bool,
+}
+
+impl<'a> Line<'a> {
+    pub fn read(words: &'a [String]) -> Self {
+        let mut line = Line::default();
+        for word in words {
+            if let Some(flag) = line.open_flag.take() {
+                line.values.push((flag.name, word));
+            } else if line.is_past_flags || !word.starts_with('-') {
+                line.take_word(word);
+            } else if let Some((flag, value)) = line.flag_with_value(word) {
+                line.values.push((flag.name, value));
+            } else {
+                line.is_past_flags = word == "--";
+                line.open_flag = line.flag(word).filter(|flag| flag.value.is_some());
+            }
+        }
+        line
+    }
+
+    fn take_word(&mut self, word: &'a str) {
+        self.words.push(word);
+        if self.command.is_none() {
+            self.command = commands().find(|command| command.name == self.words.join(" "));
+            self.command.inspect(|_| self.words.clear());
+        }
+    }
+
+    pub fn value(&self, flag: &str) -> Option<&'a str> {
+        self.values.iter().rfind(|(name, _)| *name == flag).map(|(_, value)| *value)
+    }
+
+    fn flags(&self) -> impl Iterator<Item = &'static Flag> + use<> {
+        self.command.map_or(&[][..], |command| command.flags).iter().chain(GLOBAL_FLAGS)
+    }
+
+    fn flag(&self, word: &str) -> Option<&'static Flag> {
+        self.flags().find(|flag| word.strip_prefix("--") == Some(flag.name))
+    }
+
+    fn flag_with_value<'w>(&self, word: &'w str) -> Option<(&'static Flag, &'w str)> {
+        let (name, value) = word.split_once('=')?;
+        Some((self.flag(name)?, value))
+    }
+
+    /// The start of `typed` that stays as it is, and what may follow that.
+    pub fn wanted<'w>(&self, typed: &'w str) -> (&'w str, Wanted<'a>) {
+        if let Some(flag) = self.open_flag {
+            return ("", value_of(flag));
+        }
+        if let Some((flag, value)) = self.flag_with_value(typed) {
+            return (&typed[..typed.len() - value.len()], value_of(flag));
+        }
+        let wanted = match self.command {
+            _ if typed.starts_with('-') && !self.is_past_flags => {
+                Wanted::OneOf(self.flags().map(|flag| (format!("--{}", flag.name), flag.help)).collect())
+            }
+            Some(command) => self.operand(command, typed),
+            None => Wanted::OneOf(self.command_words()),
+        };
+        ("", wanted)
+    }
+
+    fn command_words(&self) -> Vec<Candidate> {
+        let mut candidates: Vec<Candidate> = commands()
+            .filter(|command| command.name.split(' ').zip(&self.words).all(|(word, given)| word == *given))
+            .filter_map(|command| {
+                let mut rest = command.name.split(' ').skip(self.words.len());
+                Some((rest.next()?.to_owned(), if rest.next().is_none() { command.summary } else { "" }))
+            })
+            .collect();
+        candidates.dedup();
+        candidates
+    }
+
+    /// Goes by the words of the usage line.
+    fn operand(&self, command: &Command, typed: &str) -> Wanted<'a> {
+        let operand = command.operands.split(' ').nth(self.words.len()).unwrap_or_default();
+        match (command.name, operand.trim_matches(['[', ']']), self.words.first()) {
+            ("call" | "prompt", _, Some(_)) if typed.contains("@=") => Wanted::File,
+            ("call", _, Some(tool)) => Wanted::ParameterOf(tool),
+            ("add", ..) if self.is_past_flags => Wanted::File,
+            ("install", "NAME", _) => Wanted::CatalogEntry,
+            ("token revoke", "NAME", _) => Wanted::Token,
+            (_, "SERVER" | "SERVER|TOOLSET", _) => Wanted::Server,
+            (_, "TOOL", Some(server)) => Wanted::ToolOf(server),
+            (_, "TOOL", None) => Wanted::Tool,
+            (_, "FILE", _) => Wanted::File,
+            ("completions", choices, _) => choices_in(choices),
+            _ => NOTHING,
+        }
+    }
+}
+
+fn value_of(flag: &Flag) -> Wanted<'static> {
+    match (flag.name, flag.value) {
+        ("server", _) => Wanted::Server,
+        ("profile", _) => Wanted::Profile,
+        (_, Some("FILE" | "PATH")) => Wanted::File,
+        (_, choices) => choices_in(choices.unwrap_or_default()),
+    }
+}
+
+/// Those of `a|b|C` that are written in small letters, and so stand for themselves.
+fn choices_in(set: &str) -> Wanted<'static> {
+    let is_literal = |choice: &&str| choice.starts_with(|first: char| first.is_ascii_lowercase());
+    Wanted::OneOf(set.split('|').filter(is_literal).map(|choice| (choice.to_owned(), "")).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(text: &str, check: impl FnOnce(&str, Wanted)) {
+        let words: Vec<String> = text.split(' ').map(str::to_owned).collect();
+        let (typed, earlier) = words.split_last().unwrap();
+        let (kept, wanted) = Line::read(earlier).wanted(typed);
+        check(kept, wanted);
+    }
+
+    #[test]
+    fn the_place_on_the_line_decides_what_is_wanted() {
+        for (line, expected) in [
+            ("--json --config x.yaml restart ", Wanted::Server),
+            ("restart a ", NOTHING),
+            ("--config ", Wanted::File),
+            ("call --timeout 5 ", Wanted::Tool),
+            ("call --timeout ", NOTHING),
+            ("call t a=1 b=2 c=3 d=4 e=5 f=6 ", Wanted::ParameterOf("t")),
+            ("call t text@=", Wanted::File),
+            ("approve a ", Wanted::ToolOf("a")),
+            ("token revoke ", Wanted::Token),
+            ("token create ", NOTHING),
+            ("serve --server ", Wanted::Server),
+            ("add a -- npx -", Wanted::File),
+            ("nonsense ", NOTHING),
+        ] {
+            check(line, |_, wanted| assert_eq!(wanted, expected, "{line}"));
+        }
+    }
+
+    #[test]
+    fn a_flag_keeps_its_name_while_its_value_is_completed() {
+        check("serve --profile=re", |kept, wanted| {
+            assert_eq!((kept, wanted), ("--profile=", Wanted::Profile))
+        });
+    }
+}
