@@ -5,7 +5,8 @@ use serde_json::{Map, Value, json};
 use super::call::{self, Caller};
 use super::parameters::{self, Pair, Parameters};
 use super::{Args, Command, Context, Outcome, Style, Table, content};
-use crate::protocol::{Failure, Json, JsonBuf, Object};
+use crate::protocol::{Failure, Json, JsonBuf, Kind, Object};
+use crate::text::did_you_mean;
 
 pub const PROMPTS: Command =
     Command { name: "prompts", operands: "[SERVER]", summary: "List prompts", flags: &[], run: list };
@@ -65,9 +66,7 @@ fn get(context: &Context, mut args: Args) -> Outcome {
     let pairs = args.rest()?.iter().map(|word| Pair::parse(word)).collect::<Result<Vec<_>, _>>()?;
     let mut caller = Caller::connect(context, &args)?;
     let listing = caller.session.request("hermesd/prompts", &json!({"server": server}))?;
-    // One that is not listed is left for the daemon to find, or to explain.
-    let mut listed = items(listing.view(), "prompts");
-    let prompt = listed.find(|prompt| prompt.get_str("name").as_deref() == Some(&name)).unwrap_or(Json::NULL);
+    let prompt = find(listing.view(), &server, &name)?;
     let arguments = parameters::arguments(&parameters(prompt), None, &pairs, |warning| context.warn(warning))
         .map_err(|failure| Failure::new(failure.kind, format!("{failure}\nUsage: {}", signature(prompt))))?;
     let params = Object::new().with("name", name.as_str()).with("arguments", &arguments);
@@ -78,6 +77,20 @@ fn get(context: &Context, mut args: Args) -> Outcome {
         print_messages(context, &items(result.view(), "messages").collect::<Vec<_>>());
     }
     Ok(())
+}
+
+/// A prompt that is not listed, and is no slip for one that is, is null: its server may still have it.
+fn find<'a>(listing: Json<'a>, server: &str, name: &str) -> Result<Json<'a>, Failure> {
+    let name_of = |prompt: Json<'a>| prompt.get_str("name").unwrap_or_default();
+    if let Some(prompt) = items(listing, "prompts").find(|prompt| name_of(*prompt) == name) {
+        return Ok(prompt);
+    }
+    match did_you_mean(name, items(listing, "prompts").map(name_of)) {
+        hint if hint.is_empty() => Ok(Json::NULL),
+        hint => {
+            Err(Failure::new(Kind::InvalidArguments, format!("{server} has no prompt named '{name}'{hint}")))
+        }
+    }
 }
 
 /// A lone message is printed bare, ready to be piped to a model.

@@ -1,0 +1,141 @@
+//! `hermesctl serve` as a process: its start, its end, and outliving the daemon.
+
+use std::io::Write;
+use std::process::Stdio;
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn request(id: u32, method: &str, params: Value) -> String {
+    format!("{}\n", json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}))
+}
+
+fn handshake() -> String {
+    let client = json!({"name": "test", "version": "1"});
+    let params =
+        json!({"protocolVersion": "2025-06-18", "capabilities": {"elicitation": {}}, "clientInfo": client});
+    request(0, "initialize", params) + "{\"jsonrpc\":\"2.0\",\"method\":\"notifications/initialized\"}\n"
+}
+
+fn call(id: u32, tool: &str) -> String {
+    request(id, "tools/call", json!({"name": tool, "arguments": {}}))
+}
+
+fn response(output: &str, id: Value) -> Value {
+    let messages = output.lines().map(|line| line.parse::<Value>().unwrap());
+    let mut responses = messages.filter(|message| message.get("method").is_none());
+    responses
+        .find(|response| response["id"] == id)
+        .unwrap_or_else(|| panic!("no answer to {id} in:\n{output}"))
+}
+
+#[test]
+fn answers_that_are_owed_arrive_after_the_input_ends() {
+    let home = Home::new();
+    let slow = [Step::SleepMs(200), Step::text("late")];
+    home.add("a", Script::empty().tool("slow", slow));
+
+    let input =
+        handshake() + &call(1, "mcp_a_slow") + "not json\n" + request(2, "ping", json!({})).trim_end();
+    let output = home.spawn_ctl(&["serve"]).input(input).finish().text();
+    assert_eq!(text_of(&response(&output, json!(1))["result"]), "late");
+    assert_eq!(response(&output, json!(2))["result"], json!({}));
+    assert_eq!(response(&output, Value::Null)["error"]["code"], -32700);
+}
+
+#[test]
+fn a_question_that_nobody_can_answer_does_not_hold_up_the_end() {
+    let home = Home::new();
+    home.add("a", Script::empty().tool("asks", [Step::elicit("Who?")]));
+    let output = home.spawn_ctl(&["serve"]).input(handshake() + &call(1, "mcp_a_asks")).finish().text();
+    assert!(!response(&output, json!(1)).to_string().contains("accept"));
+}
+
+#[test]
+fn a_client_that_vanishes_has_its_calls_cancelled() {
+    let home = Home::new();
+    let server = home.add("a", Script::empty().tool("hangs", [Step::Silence]));
+    let mut command = home.command(HERMESCTL);
+    let mut serve = command.arg("serve").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    serve.stdin.take().unwrap().write_all((handshake() + &call(1, "mcp_a_hangs")).as_bytes()).unwrap();
+    server.wait_received("tools/call");
+
+    drop(serve.stdout.take());
+    server.wait_received("notifications/cancelled");
+    assert!(serve.wait().unwrap().success());
+}
+
+#[test]
+fn an_unknown_scope_is_refused_at_launch() {
+    let home = Home::new();
+    home.add("files", Script::new());
+    assert_mentions(home.ctl(&["serve", "--server", "fiels"]).exits(2).stderr, &["did you mean 'files'?"]);
+    assert_mentions(home.ctl(&["serve", "--profile", "absent"]).exits(2).stderr, &["absent"]);
+}
+
+#[test]
+fn a_session_outlives_the_daemon_and_no_call_is_sent_twice() {
+    for era in [Era::Legacy, Era::Stateless] {
+        let home = Home::new();
+        let server = home.add("a", Script::new().tool("hangs", [Step::Silence]).resource("test://watched"));
+        let client = home.start().connect(Door::Serve, era).server("a").open();
+        client.subscribe(&["test://watched"]);
+        let in_flight = client.begin_call("hangs", json!({}));
+        server.wait_received("tools/call");
+
+        signal(home.pid(), "KILL");
+        home.wait_exit();
+        let lost = client.result_of(&in_flight);
+        assert_eq!(lost["isError"], true);
+        assert_mentions(text_of(&lost), &["may or may not"]);
+
+        home.start();
+        client.wait_message("notifications/resources/updated");
+        wait_until("the subscription is renewed", || server.received("resources/subscribe").len() == 2);
+        client.call("run", steps([Step::Updated("test://watched".into())]));
+        assert_eq!(client.wait_message("notifications/resources/updated")["params"]["uri"], "test://watched");
+        let hangs =
+            server.received("tools/call").into_iter().filter(|call| call["params"]["name"] == "hangs");
+        assert_eq!(hangs.count(), 1);
+        assert!(client.unread().iter().all(|message| message.get("id").is_none()), "{:?}", client.unread());
+    }
+}
+
+#[test]
+fn the_log_level_and_capabilities_carry_over_a_restart() {
+    let home = Home::new();
+    home.add("a", Script::new());
+    let client = home.start().connect(Door::Serve, Era::Legacy).answering().open();
+    client.result("logging/setLevel", json!({"level": "debug"}));
+
+    home.stop().start();
+    client.wait_message("notifications/tools/list_changed");
+    let log = Step::Log { level: "debug".into(), data: json!("heard") };
+    let answered = client.call_answering(
+        "mcp_a_run",
+        steps([log, Step::elicit("Who?")]),
+        |_| json!({"action": "decline"}),
+    );
+    assert_mentions(text_of(&answered), &["decline"]);
+    assert_eq!(client.wait_message("notifications/message")["params"]["data"], "heard");
+}
+
+#[test]
+fn a_stopped_daemon_is_reported_and_not_started_again() {
+    let home = Home::new();
+    home.add("a", Script::new());
+    let mut serve = home.spawn_ctl(&["serve"]);
+    serve.input(handshake());
+    wait_until("the handshake is answered", || serve.stdout().ends_with('\n'));
+    home.ctl(&["stop"]).ok();
+    wait_until("the loss is noticed", || serve.stderr().contains("lost the connection"));
+
+    let output = serve.input(call(1, "mcp_a_echo") + &request(2, "tools/list", json!({}))).finish().text();
+    assert_mentions(
+        text_of(&response(&output, json!(1))["result"]),
+        &["Nothing was sent", "no daemon is running"],
+    );
+    assert_eq!(response(&output, json!(2))["error"]["data"]["kind"], "unavailable");
+    home.ctl(&["status"]).exits(3);
+}
