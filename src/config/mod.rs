@@ -20,7 +20,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use diagnostic::{Diagnostic, Fault, Position, Severity};
-pub use paths::{Instance, Paths, PathsError, expand_tilde, hermes_home, user_home, with_socket_path};
+pub use paths::{Instance, Paths, expand_tilde, hermes_home, user_home, with_socket_path};
 pub use read::{check_server_name, inspect, inspect_source, load};
 pub use server::*;
 pub use settings::*;
@@ -74,15 +74,6 @@ pub enum EntryState {
 }
 
 impl Entry {
-    pub fn enabled(name: &str, server: ServerConfig) -> Self {
-        Self {
-            name: name.to_owned(),
-            warnings: Vec::new(),
-            transport: Some(server.transport.kind()),
-            state: EntryState::Enabled(Arc::new(server)),
-        }
-    }
-
     /// The server's settings, if it is to run.
     pub fn config(&self) -> Option<&Arc<ServerConfig>> {
         match &self.state {

@@ -235,7 +235,8 @@ fn host_stands_in_while_no_server_is_configured() {
     for text in ["", "# nothing yet", "mcp_servers:", "mcp_servers: {}", "---\nmodel: x\n...\n"] {
         let config = read(text);
         assert_eq!((config.host_stands_in, &config.diagnostics[..]), (true, &[][..]), "{text}");
-        assert_eq!(config.servers, [Entry::enabled("host", ServerConfig::default())]);
+        assert_eq!(config.servers.len(), 1);
+        assert_eq!(server(config.server("host").unwrap()).transport, Transport::Bundled(Bundled::Host));
     }
     assert_eq!(read("mcp_servers: {a: {command: x, enabled: no}}").servers.len(), 1);
 }

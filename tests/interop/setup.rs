@@ -80,14 +80,13 @@ fn git_from_the_catalog() {
 }
 
 #[test]
-fn fetch_from_the_catalog() {
+fn fetch_from_the_catalog_keeps_off_private_addresses() {
     let home = home_with_launchers();
-    let site = Mock::start(|_| Reply::json(200, json!({"served": "on loopback"})));
+    let site = Mock::start(|_| Reply::empty(200));
     install(&home, &["fetch"]);
-    assert_mentions(
-        home.call_text("fetch.fetch", json!({"url": site.url("/page"), "raw": true})),
-        &["on loopback"],
-    );
+    let refusal = home.call("fetch.fetch", json!({"url": site.url("/page")})).exits(1);
+    assert_mentions(refusal.stdout, &["not a public address"]);
+    assert!(site.requests().is_empty());
 }
 
 #[test]

@@ -7,4 +7,4 @@ transport:
   command: uvx
   args: ["mcp-server-fetch@2026.10.24"]
 post_install: |
-  It can fetch any address that this machine reaches, internal ones included.
+  It fetches public addresses only, and refuses private and loopback ones.
