@@ -20,7 +20,7 @@ pub use detach::start_detached;
 pub use error::SpawnError;
 pub use exit::Exit;
 pub use lookup::locate;
-pub use tree::{Launch, Pipes, Program, Tree, spawn};
+pub use tree::{Launch, Program, Tree, spawn};
 
 use crate::sys;
 
