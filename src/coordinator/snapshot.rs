@@ -51,10 +51,6 @@ impl Snapshot {
             )
         })
     }
-
-    pub fn servers(&self) -> impl Iterator<Item = &Arc<Server>> {
-        self.members.iter().filter_map(|member| member.server.as_ref())
-    }
 }
 
 impl Member {

@@ -264,7 +264,10 @@ impl Caller for Exchange {
             let is_forsaken = state.ticket.is_some();
             drop(state);
             // The client has not come back, so nobody waits for the call either.
-            return is_forsaken.then(|| self.cancel()).unwrap_or_default();
+            if is_forsaken {
+                self.cancel();
+            }
+            return;
         };
         drop(state);
         if leg.session.state().questions.remove(&id).is_some() {

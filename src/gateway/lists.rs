@@ -22,11 +22,17 @@ const MAX_MERGED_INSTRUCTION_BYTES: usize = 16 * 1024;
 
 /// The tool lists of the current registry, serialised once for all the clients that share a view.
 #[derive(Default)]
-pub struct ToolLists(Mutex<(Weak<Registry>, HashMap<(Scope, Era), Arc<JsonBuf>>)>);
+pub struct ToolLists(Mutex<Serialised>);
+
+#[derive(Default)]
+struct Serialised {
+    registry: Weak<Registry>,
+    lists: HashMap<(Scope, Era), Arc<JsonBuf>>,
+}
 
 impl ToolLists {
     fn get(&self, snapshot: &Snapshot, scope: &Scope, profile: Profile, era: Era) -> Arc<JsonBuf> {
-        let (registry, lists) = &mut *self.0.locked();
+        let Serialised { registry, lists } = &mut *self.0.locked();
         if registry.as_ptr() != Arc::as_ptr(&snapshot.registry) {
             (*registry, *lists) = (Arc::downgrade(&snapshot.registry), HashMap::new());
         }

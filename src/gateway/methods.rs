@@ -119,7 +119,7 @@ fn discover(snapshot: &Snapshot, request: &Incoming) -> Handled {
 
 impl Incoming<'_> {
     pub fn succeed<'a>(&self, result: impl Encode<'a>) -> Handled {
-        self.outlet.succeed(self.id, &result.into_buf());
+        self.outlet.succeed(self.id, result.into_buf());
         Ok(())
     }
 

@@ -9,11 +9,11 @@ use super::exchange::{self, Style};
 use super::methods::Handled;
 use super::outlet::Outlet;
 use super::session::{Incoming, Session};
-use crate::api;
 use crate::dispatch::{Order, Principal, Scope};
 use crate::protocol::{Failure, Json, JsonBuf, Kind, RpcError};
 use crate::sync::Crew;
 use crate::upstream::Method;
+use crate::{api, model};
 
 #[derive(Deserialize)]
 struct Attach {
@@ -93,7 +93,7 @@ pub fn answer_in_model_form(gateway: &Gateway, id: JsonBuf, outlet: Arc<dyn Outl
     static CONVERTERS: Crew = Crew::new("model-form", 64);
     type Job = (JsonBuf, Arc<dyn Outlet>, JsonBuf, std::path::PathBuf);
     let convert = |(id, outlet, result, folder): Job| {
-        outlet.succeed(id.view(), &crate::model::form::result(result.view(), &folder));
+        outlet.succeed(id.view(), model::form::result(result.view(), &folder));
     };
     CONVERTERS
         .run((id, outlet, result.to_buf(), gateway.hub.paths.state.clone()), convert)

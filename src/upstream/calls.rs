@@ -108,9 +108,14 @@ struct Abandoned {
 /// Whom a message that names no call is meant for.
 pub enum Attribution {
     Nobody,
-    /// One of these calls, which all belong to one client.
-    Calls(Vec<CallId>, Arc<dyn Caller>),
+    Client(Addressee),
     Ambiguous,
+}
+
+pub struct Addressee {
+    /// The client's calls, any of which may be the one meant.
+    pub calls: Vec<CallId>,
+    pub caller: Arc<dyn Caller>,
 }
 
 impl Calls {
@@ -204,7 +209,9 @@ impl Calls {
     pub fn attribute(&self, via: Option<CallId>, now: Instant) -> Attribution {
         if let Some(id) = via {
             let caller = self.sent.get(&id).map(|call| Arc::clone(&call.request.caller));
-            return caller.map_or(Attribution::Ambiguous, |caller| Attribution::Calls(vec![id], caller));
+            return caller.map_or(Attribution::Ambiguous, |caller| {
+                Attribution::Client(Addressee { calls: vec![id], caller })
+            });
         }
         let mut lingering = self.abandoned.iter().filter(|call| call.until > now).map(|call| call.client);
         let Some(latest) = self.sent.values().next_back() else {
@@ -212,7 +219,8 @@ impl Calls {
         };
         let mut clients = self.sent.values().map(|call| Some(call.origin().client)).chain(lingering);
         if clients.all(|client| client == Some(latest.origin().client)) {
-            Attribution::Calls(self.sent.keys().copied().collect(), Arc::clone(&latest.request.caller))
+            let (calls, caller) = (self.sent.keys().copied().collect(), Arc::clone(&latest.request.caller));
+            Attribution::Client(Addressee { calls, caller })
         } else {
             Attribution::Ambiguous
         }

@@ -12,11 +12,13 @@ use crate::protocol::{Catalog, JsonBuf, List, LogLevel};
 use crate::security::Review;
 use crate::sync::Locked;
 
+type Reporter = dyn Fn(&Arc<str>, Report) + Send + Sync;
+
 pub struct Context {
     pub(super) paths: Paths,
     pub(super) gate: Gate,
     settings: Mutex<Arc<Settings>>,
-    report: Box<dyn Fn(&Arc<str>, Report) + Send + Sync>,
+    report: Box<Reporter>,
     announcements: Sender<Announcement>,
 }
 

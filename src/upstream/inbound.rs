@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use super::calls::Attribution;
+use super::calls::{Addressee, Attribution};
 use super::link::{Link, NoResult};
 use super::server::Shared;
 use super::transport::{CallId, Fault, Inbox};
@@ -194,7 +194,7 @@ impl Server {
         }
         let attribution = self.shared().calls.attribute(via, Instant::now());
         match attribution {
-            Attribution::Calls(_, caller)
+            Attribution::Client(Addressee { caller, .. })
                 if caller.origin().log_level.is_some_and(|least| level >= least) =>
             {
                 caller.notify(Notice::Log(params));

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, MutexGuard, Weak};
 use std::time::Instant;
 
-use super::calls::{Attribution, Call};
+use super::calls::{Addressee, Attribution, Call};
 use super::link::Link;
 use super::server::Shared;
 use super::transport::CallId;
@@ -197,7 +197,7 @@ impl Server {
     fn ask_caller(self: &Arc<Self>, topic: Topic, params: Json, via: Option<CallId>, reply_to: ReplyTo) {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         let record = (topic == Topic::Sampling).then(|| self.audit_sampling(params)).flatten();
-        let (calls, caller, params) = match self.find_caller(topic, params, via) {
+        let (Addressee { calls, caller }, params) = match self.find_caller(topic, params, via) {
             Ok(found) => found,
             Err(error) => {
                 log::warn!(server: self.name, "refused its {}: {}", topic.method(), error.message);
@@ -226,19 +226,19 @@ impl Server {
         self.advance(self.shared());
     }
 
-    /// The calls that a question may belong to, their caller, and the params to show it.
+    /// Whom to ask, and the params to show them.
     fn find_caller(
         &self,
         topic: Topic,
         params: Json,
         via: Option<CallId>,
-    ) -> Result<(Vec<CallId>, Arc<dyn Caller>, JsonBuf), RpcError> {
+    ) -> Result<(Addressee, JsonBuf), RpcError> {
         let shared = self.shared();
         if shared.calls.asked.len() >= MAX_OPEN_QUESTIONS {
             return Err(refusal(format!("{MAX_OPEN_QUESTIONS} questions are waiting for an answer already")));
         }
-        let (calls, caller) = match shared.calls.attribute(via, Instant::now()) {
-            Attribution::Calls(calls, caller) => (calls, caller),
+        let addressee = match shared.calls.attribute(via, Instant::now()) {
+            Attribution::Client(addressee) => addressee,
             Attribution::Ambiguous if via.is_none() => {
                 return Err(refusal(
                     "hermesd cannot tell which client to ask, because calls of several clients are unanswered; \
@@ -248,7 +248,7 @@ impl Server {
             _ => return Err(refusal("no call is in flight, so there is no client to ask")),
         };
         drop(shared);
-        if !topic.is_covered_by(caller.origin().capabilities.view(), params) {
+        if !topic.is_covered_by(addressee.caller.origin().capabilities.view(), params) {
             let remedy =
                 if topic == Topic::Sampling { ", and no LLM is configured (`hermesd.llm`)" } else { "" };
             let capability = topic.capability();
@@ -257,7 +257,7 @@ impl Server {
             )));
         }
         let params = if topic == Topic::Sampling { self.sampler().admit(params)? } else { params.to_buf() };
-        Ok((calls, caller, params))
+        Ok((addressee, params))
     }
 
     fn take_question(&self, id: QuestionId) -> Option<Asked> {

@@ -152,7 +152,7 @@ impl Worker {
             return Some(self.no_errand_before);
         }
         if let Some(link) = self.closing.last().cloned() {
-            if self.start_errand(Errand::Other, move || done(link.transport().wait_closed())) {
+            if self.start_errand(Errand::Other, silently(move || link.transport().wait_closed())) {
                 self.closing.pop();
             }
         } else if let Some((link, upkeep)) = &mut self.current {
@@ -207,7 +207,7 @@ impl Worker {
                 }
             }
             Chore::Subscribe => {
-                drop(self.start_errand(Errand::Other, move || done(server.subscriptions.renew(&link))))
+                self.start_errand(Errand::Other, silently(move || server.subscriptions.renew(&link)));
             }
             Chore::Refresh { lists, announced, waiters } => {
                 let Some(catalog) = self.catalog.as_deref().cloned() else { return };
@@ -486,6 +486,10 @@ fn idle_lifecycle() -> Lifecycle {
     Lifecycle::idle(RandomState::new().hash_one(()) as u8)
 }
 
-fn done((): ()) -> Outcome {
-    Outcome::Done
+/// An errand with nothing to report.
+fn silently(work: impl FnOnce()) -> impl FnOnce() -> Outcome {
+    || {
+        work();
+        Outcome::Done
+    }
 }

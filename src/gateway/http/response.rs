@@ -147,7 +147,11 @@ impl Response {
 
     /// A client that cannot be written to loses its connection.
     fn write<'a>(&self, pieces: impl Iterator<Item = &'a str>) -> bool {
-        self.outbox.send(pieces).inspect_err(|_| drop(self.outbox.close())).is_ok()
+        let is_sent = self.outbox.send(pieces).is_ok();
+        if !is_sent {
+            self.outbox.close();
+        }
+        is_sent
     }
 
     fn complete(&self, state: &mut State) {

@@ -1,0 +1,64 @@
+//! The benchmark: `cargo bench`, or `cargo bench -- CASE...`. It wants an otherwise idle machine.
+//!
+//! Each speed is a ratio to a yardstick measured in the same run, in alternating rounds. The exit
+//! status is 1 if a target is missed. All traffic stays on loopback.
+
+mod load;
+mod peers;
+mod report;
+mod rig;
+mod size;
+mod speed;
+mod wire;
+
+use std::io;
+use std::process::ExitCode;
+
+use report::Report;
+
+type Case = fn(&mut Report) -> io::Result<()>;
+
+const CASES: [(&str, Case); 8] = [
+    ("doors", speed::doors),
+    ("busy", speed::busy),
+    ("remote", speed::remote),
+    ("audit", speed::audit),
+    ("call", speed::call),
+    ("idle", size::idle),
+    ("scale", size::scale),
+    ("large", size::large),
+];
+
+fn main() -> io::Result<ExitCode> {
+    let words: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    let number = || words[1].parse::<u16>().expect("a number");
+    match words.first().map(String::as_str) {
+        Some("stdio-server") => peers::stdio_server(number().into())?,
+        Some("http-server") => peers::http_server(number())?,
+        Some("relay") => peers::relay(&words[1..])?,
+        Some("http-relay") => peers::http_relay(number(), &words[2..])?,
+        Some("spin") => peers::spin()?,
+        _ => return measure(&words),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn measure(wanted: &[String]) -> io::Result<ExitCode> {
+    let names = CASES.map(|(name, _)| name);
+    if let Some(unknown) = wanted.iter().find(|word| !names.contains(&word.as_str())) {
+        eprintln!("There is no case '{unknown}'. The cases are: {}", names.join(" "));
+        return Ok(ExitCode::from(2));
+    }
+    let mut report = Report::default();
+    for (_, case) in
+        CASES.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
+    {
+        case(&mut report)?;
+    }
+    if report.missed.is_empty() {
+        println!("All targets met.");
+        return Ok(ExitCode::SUCCESS);
+    }
+    println!("Missed: {}", report.missed.join("; "));
+    Ok(ExitCode::FAILURE)
+}

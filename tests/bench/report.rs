@@ -1,0 +1,61 @@
+//! Rounds, medians, and one printed line for each target.
+
+use std::io;
+
+const ROUNDS: usize = 7;
+
+pub type Contestant<'a> = &'a dyn Fn() -> io::Result<f64>;
+
+#[derive(Clone, Copy)]
+pub enum Target {
+    AtMost(f64),
+    AtLeast(f64),
+}
+
+#[derive(Default)]
+pub struct Report {
+    pub missed: Vec<String>,
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+impl Report {
+    /// Runs the contestants in turn, round after round, and holds the second against the first.
+    pub fn race(
+        &mut self,
+        name: &str,
+        unit: &str,
+        target: Target,
+        contestants: &[(&str, Contestant)],
+    ) -> io::Result<()> {
+        let mut rounds = vec![Vec::new(); contestants.len()];
+        for _ in 0..ROUNDS {
+            for ((_, run), figures) in contestants.iter().zip(&mut rounds) {
+                figures.push(run()?);
+            }
+        }
+        let medians: Vec<f64> = rounds.into_iter().map(median).collect();
+        let figures = contestants.iter().zip(&medians).map(|((who, _), figure)| format!("{who} {figure:.0}"));
+        let detail = format!("{unit}: {}", figures.collect::<Vec<_>>().join(", "));
+        self.judge(name, medians[1] / medians[0], "x", target, &detail);
+        Ok(())
+    }
+
+    pub fn judge(&mut self, name: &str, figure: f64, unit: &str, target: Target, detail: &str) {
+        let (is_met, bound) = match target {
+            Target::AtMost(most) => (figure <= most, format!("<= {most}")),
+            Target::AtLeast(least) => (figure >= least, format!(">= {least}")),
+        };
+        println!(
+            "{name:34} {figure:7.2} {unit:2} {bound:7} {:6} {detail}",
+            if is_met { "" } else { "MISSED" }
+        );
+        if !is_met {
+            self.missed.push(name.to_owned());
+        }
+    }
+}
