@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::principal::DEFAULT_PROFILE;
 use super::resolve::{Miss, Resolver};
 use super::{Hub, Principal, builtin};
 use crate::coordinator::{Member, Snapshot};
@@ -50,6 +51,8 @@ pub(super) struct Job {
     pub timeout: Option<Duration>,
     started: Instant,
     has_waited: bool,
+    /// The name of the profile that applies where none is named, if the config has one.
+    default_profile: Option<&'static str>,
     /// Where it is counted, once that is known.
     member: Option<Arc<Member>>,
     record: Option<audit::Record>,
@@ -122,6 +125,7 @@ impl Job {
             timeout,
             started,
             has_waited: false,
+            default_profile: None,
             member: None,
             record: None,
             finish,
@@ -130,6 +134,8 @@ impl Job {
 
     fn route(mut self, method: Method, params: Json) {
         let snapshot = self.hub.coordinator.snapshot();
+        self.default_profile =
+            Some(DEFAULT_PROFILE).filter(|name| snapshot.config.settings.profiles.contains_key(*name));
         match self.resolve(&snapshot, method, params) {
             Ok(Step::Relay { member, method, params, treatment }) => {
                 self.relay(member, method, params, treatment)
@@ -300,7 +306,7 @@ impl Job {
         self.record = audit::begin(audit::Request {
             method: method.as_str(),
             client: self.principal.name.as_deref(),
-            profile: self.principal.scope.profile.as_deref(),
+            profile: self.principal.scope.profile.as_deref().or(self.default_profile),
             server: member.map(|member| &*member.name),
             name,
             arguments,

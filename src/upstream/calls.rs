@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::link::Link;
-use super::questions::{Asked, QuestionId, Round};
+use super::questions::{Asked, QuestionId};
+use super::rounds::Round;
 use super::transport::CallId;
 use super::{Caller, ClientId, Ending, Origin, Request};
 use crate::config::ServerConfig;

@@ -104,7 +104,10 @@ impl Server {
             self.nudge(&mut shared);
         }
         self.advance(shared);
-        call.finish(outcome.map_or_else(Ending::Error, Ending::Result));
+        match asks {
+            Some(result) => self.pass_questions_through(call, result),
+            None => call.finish(outcome.map_or_else(Ending::Error, Ending::Result)),
+        }
     }
 
     fn session_expired(&self, shared: &mut Shared, link: &Arc<Link>) {

@@ -19,6 +19,8 @@ mod link;
 mod listing;
 mod outbound;
 mod questions;
+mod rounds;
+mod sample;
 mod server;
 mod subscriptions;
 mod topic;

@@ -33,6 +33,10 @@ impl Server {
                     return Err(foreign_state());
                 }
                 "inputResponses" | "requestState" if inputs.is_some() || link.era() == Era::Legacy => {}
+                "inputResponses" => {
+                    self.check_passed_answers(value)?;
+                    params = params.with(&key, value);
+                }
                 // We declare no tasks, so the call is run in the ordinary way.
                 "task" => {}
                 _ => params = params.with(&key, value),

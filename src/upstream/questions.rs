@@ -4,28 +4,23 @@
 //! Callers see both as a [`Question`].
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, MutexGuard, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use super::calls::{Addressee, Attribution, Call};
+use super::calls::{Addressee, Attribution};
 use super::link::Link;
-use super::server::Shared;
+use super::sample::close_record;
 use super::transport::CallId;
-use super::{Caller, Ending, Server, Topic};
-use crate::config::{LlmConfig, ServerConfig};
-use crate::protocol::{Array, Encode, Era, Json, JsonBuf, Kind, Object, RpcError, code};
+use super::{Caller, Server, Topic};
+use crate::config::ServerConfig;
+use crate::protocol::{Array, Encode, Json, JsonBuf, Object, RpcError, code};
 use crate::security::audit;
-use crate::sync::{self, Crew};
-use crate::{log, net, text};
+use crate::{log, text};
 
-/// Rounds of input in one call.
-const MAX_ROUNDS: u8 = 32;
 /// Questions of one server that may wait for clients.
 const MAX_OPEN_QUESTIONS: usize = 256;
-/// Requests to the LLM that may be under way, for all servers together.
-const MAX_SAMPLING_THREADS: usize = 64;
 
-type Answer = Result<JsonBuf, RpcError>;
+pub type Answer = Result<JsonBuf, RpcError>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QuestionId(pub u64);
@@ -51,16 +46,9 @@ pub struct Asked {
     record: Option<audit::Record>,
 }
 
-enum ReplyTo {
+pub enum ReplyTo {
     Request { link: Weak<Link>, id: JsonBuf },
     Input { call: CallId, key: String },
-}
-
-/// The answers to one `input_required`, while they are gathered.
-pub struct Round {
-    answers: Vec<(String, JsonBuf)>,
-    expected: usize,
-    state: Option<JsonBuf>,
 }
 
 impl Question {
@@ -74,15 +62,7 @@ impl Question {
     }
 }
 
-fn close_record(record: Option<audit::Record>, answer: &Answer) {
-    match (record, answer) {
-        (Some(record), Ok(result)) => record.finish(audit::Outcome::Ok, result.view().text().len()),
-        (Some(record), Err(_)) => record.finish(audit::Outcome::Failed(Kind::ServerError), 0),
-        (None, _) => {}
-    }
-}
-
-fn refusal(why: impl Into<String>) -> RpcError {
+pub fn refusal(why: impl Into<String>) -> RpcError {
     RpcError::new(code::INVALID_REQUEST, why)
 }
 
@@ -113,39 +93,13 @@ impl Server {
         }
     }
 
-    /// Whether an `input_required` can go to the caller as it is, with nothing kept here.
-    pub(super) fn passes_questions_through(&self, call: &Call, result: Json) -> bool {
-        let Some(config) = call.link.as_ref().map(|link| &link.setup.config) else { return false };
-        let needs_us = |topic: Topic| !topic.is_allowed(config) || self.answers_itself(topic, config);
-        let mut topics = input_requests(result).filter_map(|(_, method, _)| Topic::parse(&method));
-        call.request.caller.origin().revision.era() == Era::Modern && !topics.any(needs_us)
-    }
-
-    pub(super) fn begin_round(
+    pub(super) fn route(
         self: &Arc<Self>,
-        mut shared: MutexGuard<Shared>,
-        id: CallId,
-        mut call: Call,
-        result: Json,
+        method: &str,
+        params: Json,
+        via: Option<CallId>,
+        reply_to: ReplyTo,
     ) {
-        if call.rounds == MAX_ROUNDS {
-            drop(shared);
-            self.advance(self.shared());
-            return call.finish(Ending::blameless(self.wording().too_many_rounds(MAX_ROUNDS)));
-        }
-        let (expected, state) =
-            (input_requests(result).count(), result.get("requestState").map(Json::to_buf));
-        call.rounds += 1;
-        call.round = Some(Round { answers: Vec::new(), expected, state });
-        shared.calls.sent.insert(id, call);
-        drop(shared);
-        for (key, method, params) in input_requests(result) {
-            self.route(&method, params, Some(id), ReplyTo::Input { call: id, key });
-        }
-        self.resume_if_answered(id);
-    }
-
-    fn route(self: &Arc<Self>, method: &str, params: Json, via: Option<CallId>, reply_to: ReplyTo) {
         let setup = self.setup();
         let refused = match Topic::parse(method) {
             None => RpcError::method_not_found(method),
@@ -163,35 +117,6 @@ impl Server {
             }
         };
         self.reply(reply_to, Err(refused));
-    }
-
-    /// Asks the configured LLM, on a thread of its own so that no other message waits for it.
-    fn sample(self: &Arc<Self>, llm: LlmConfig, params: JsonBuf, reply_to: ReplyTo) {
-        static SAMPLERS: Crew = Crew::new("sampling", MAX_SAMPLING_THREADS);
-        let server = Arc::clone(self);
-        let work = move |reply_to| {
-            let record = server.audit_sampling(params.view());
-            let ask = || server.sampler().create_message(&llm, params.view(), &net::Cancel::default());
-            let answer =
-                sync::contain(ask).unwrap_or_else(|| Err(refusal("sampling failed; see the daemon's log")));
-            close_record(record, &answer);
-            server.reply(reply_to, answer);
-        };
-        if let Err(reply_to) = SAMPLERS.run(reply_to, work) {
-            self.reply(reply_to, Err(refusal("too many sampling requests are under way; try again later")));
-        }
-    }
-
-    fn audit_sampling(&self, params: Json) -> Option<audit::Record> {
-        let (method, server) = (Topic::Sampling.method(), Some(&*self.name));
-        audit::begin(audit::Request {
-            method,
-            client: None,
-            profile: None,
-            server,
-            name: "",
-            arguments: Some(params),
-        })
     }
 
     fn ask_caller(self: &Arc<Self>, topic: Topic, params: Json, via: Option<CallId>, reply_to: ReplyTo) {
@@ -296,55 +221,14 @@ impl Server {
         }
     }
 
-    fn reply(&self, to: ReplyTo, answer: Answer) {
+    pub(super) fn reply(&self, to: ReplyTo, answer: Answer) {
         match (to, answer) {
             (ReplyTo::Request { link, id }, answer) => {
                 link.upgrade().iter().for_each(|link| link.respond(&id, &answer))
             }
-            (ReplyTo::Input { call, key }, Ok(answer)) => {
-                if let Some(round) =
-                    self.shared().calls.sent.get_mut(&call).and_then(|call| call.round.as_mut())
-                {
-                    round.answers.push((key, answer));
-                }
-                self.resume_if_answered(call);
-            }
-            // `inputResponses` has no form for an error, so the call ends here.
-            (ReplyTo::Input { call, .. }, Err(error)) => {
-                let mut shared = self.shared();
-                let call = shared.calls.sent.remove(&call);
-                self.advance(shared);
-                let failure = self.wording().unanswered(&text::excerpt(&error.message, 1000));
-                call.into_iter().for_each(|call| call.finish(Ending::blameless(failure.clone())));
-            }
+            (ReplyTo::Input { call, key }, answer) => self.take_input(call, key, answer),
         }
     }
-
-    /// Sends a call again once its round has all its answers.
-    fn resume_if_answered(&self, id: CallId) {
-        let is_answered =
-            |call: &Call| call.round.as_ref().is_some_and(|round| round.answers.len() == round.expected);
-        let mut shared = self.shared();
-        let Some((_, mut call)) = shared.calls.take_sent(|own, call| own == id && is_answered(call)).pop()
-        else {
-            return;
-        };
-        if let Some(Round { answers, state, .. }) = call.round.take() {
-            let inputs = Object::new().with_some("inputResponses", Object::new().extend(answers).non_empty());
-            call.inputs = Some(Arc::new(inputs.with_some("requestState", state).into_buf()));
-        }
-        call.progress_base = call.progress;
-        shared.calls.waiting.push_front(call);
-        self.advance(shared);
-    }
-}
-
-/// The key, method and params of each question in an `input_required`.
-fn input_requests(result: Json<'_>) -> impl Iterator<Item = (String, String, Json<'_>)> {
-    result.get("inputRequests").into_iter().flat_map(Json::members).map(|(key, request)| {
-        let method = request.get_str("method").unwrap_or_default();
-        (key.into_owned(), method.into_owned(), request.get("params").unwrap_or(Json::EMPTY_OBJECT))
-    })
 }
 
 fn roots(config: &ServerConfig) -> JsonBuf {

@@ -181,6 +181,7 @@ pub fn with_stderr(cause: String, stderr: &ServerStderr) -> String {
     let tail = stderr.tail();
     match &tail[tail.len().saturating_sub(QUOTED_STDERR_LINES)..] {
         [] => cause,
-        last => format!("{cause}. Its last stderr lines:\n{}", last.join("\n")),
+        // The margin keeps a server's line from passing for one of ours.
+        last => format!("{cause}. Its last stderr lines:\n  | {}", last.join("\n  | ")),
     }
 }
