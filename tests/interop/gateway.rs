@@ -21,7 +21,8 @@ fn in_front_of_the_sdk_server(era: Era) -> Home {
     home
 }
 
-/// `least_checks` is what the server passes with no gateway in front of it.
+/// `least_checks` is what the server passes on its own, but for one check in the legacy era that
+/// the suite makes only if a list is answered as an event stream.
 fn assert_conformant(era: Era, scenarios: usize, least_checks: usize, unscored: &[&str]) {
     let home = in_front_of_the_sdk_server(era);
     let url = home.url("/servers/sdk/mcp");
@@ -41,7 +42,7 @@ fn assert_conformant(era: Era, scenarios: usize, least_checks: usize, unscored: 
 
 #[test]
 fn the_conformance_suite_of_2025_11_25() {
-    assert_conformant(Era::Legacy, 30, 70, &["json-schema-2020-12", "server-session-lifecycle"]);
+    assert_conformant(Era::Legacy, 30, 69, &["json-schema-2020-12", "server-session-lifecycle"]);
 }
 
 #[test]

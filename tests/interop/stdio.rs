@@ -89,6 +89,6 @@ fn a_server_killed_in_the_middle_of_a_call_gives_an_honest_error_and_the_next_ca
 
     let result = client.result_of(&id);
     assert_eq!(result["isError"], true);
-    assert_mentions(text_of(&result), &["KILL", "may have"]);
+    assert_mentions(text_of(&result), &["KILL", "may or may not have run"]);
     assert_mentions(client.call_text("mcp_everything_echo", json!({"message": "back"})), &["back"]);
 }

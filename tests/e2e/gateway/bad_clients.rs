@@ -78,7 +78,7 @@ fn malformed_http_gets_a_fitting_status() {
         (post("Content-Length: 2\r\nContent-Length: 3\r\n\r\n{} "), 400),
         (post("Content-Length: 2\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n"), 400),
         (post("Transfer-Encoding: chunked\r\n\r\nzz\r\n"), 400),
-        (post("Transfer-Encoding: chunked\r\n\r\n2\r\n{}junk"), 400),
+        (post("Transfer-Encoding: chunked\r\n\r\n2\r\n{}junk\r\n0\r\n\r\n"), 400),
         (post("Content-Length: 9000000000000\r\n\r\n"), 413),
         (post("Transfer-Encoding: chunked\r\n\r\nffffffffff\r\n"), 413),
         (post(&format!("X-Padding: {}\r\n\r\n", "x".repeat(70_000))), 431),
@@ -185,4 +185,31 @@ fn clients_that_vanish_leave_no_threads_or_descriptors() {
     wait_until("every call is cancelled", || server.received("notifications/cancelled").len() == 40);
     wait_until("all is given back", || held().iter().zip(before).all(|(now, before)| *now <= before + 4));
     assert_served(&bystander);
+}
+
+#[test]
+fn a_connection_beyond_the_limit_is_told_so() {
+    let home = Home::new();
+    home.add("a", Script::new());
+    home.with_http().settings(json!({"http": {"max_connections": 2}})).start();
+    let health = Request::new("GET", &home.url("/healthz"));
+    let held = [0; 2].map(|_| health.clone().without("Connection").begin());
+    assert_mentions(health.send().expect(503).text(), &["max_connections"]);
+    drop(held);
+    wait_until("there is room again", || health.send().status == 200);
+}
+
+#[test]
+fn a_client_that_uses_one_id_twice_still_gets_two_answers() {
+    let (home, server) = Home::serving(Script::new(), json!({}));
+    for door in Door::ALL {
+        let (client, gate) = (home.client(door, Era::Legacy), format!("{door:?}"));
+        let call = client
+            .message("tools/call", json!({"name": "mcp_a_run", "arguments": steps([Step::gate(&gate)])}));
+        client.send(&call);
+        client.send(&call);
+        server.wait_at(&gate, 2);
+        server.open(&gate);
+        assert_eq!([0; 2].map(|_| text_of(&client.result_of(&call["id"]))), ["done"; 2]);
+    }
 }

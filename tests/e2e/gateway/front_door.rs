@@ -160,3 +160,30 @@ fn health_needs_no_token_and_tells_nothing_else() {
     assert!(told.len() < 100 && !told.contains("secret-name"), "{told}");
     get("/metrics").expect(401);
 }
+
+#[test]
+fn a_reload_opens_and_closes_the_endpoint() {
+    let home = Home::new();
+    home.add("a", Script::new());
+    home.start().with_http().ctl(&["reload"]).ok();
+    let client = home.client(Door::Http, Era::Legacy);
+    home.ctl(&["reload"]).ok();
+    assert_served(&client);
+
+    home.settings(json!({"http": {"auth": "token"}})).ctl(&["reload"]).ok();
+    client.post(client.message("ping", json!({}))).send().expect(401);
+    home.settings(json!({"http": null})).ctl(&["reload"]).ok();
+    assert!(home.status()["http"].is_null());
+}
+
+#[test]
+fn a_port_that_is_taken_stops_the_start_and_is_named() {
+    let occupant = Mock::start(|_| Reply::empty(200));
+    let address = occupant.address().to_string();
+    let home = Home::new();
+    let server = home.add("a", Script::new());
+    let output = run(&mut home.settings(json!({"http": {"listen": address}})).command(HERMESD));
+    assert_ne!(output.code, 0);
+    assert_mentions(output.stderr, &[&address, "listen"]);
+    assert!(server.pids().is_empty());
+}

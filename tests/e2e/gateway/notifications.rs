@@ -202,3 +202,23 @@ fn a_listener_gets_only_what_it_asked_for_marked_with_its_id() {
         }
     }
 }
+
+#[test]
+fn a_flood_of_progress_does_not_cost_the_result() {
+    let (home, _) = Home::serving(Script::new(), json!({}));
+    for door in Door::ALL {
+        let client = home.client(door, Era::Stateless);
+        let id = run_with_meta(&client, json!({"progressToken": 1}), (1..=2000).map(Step::Progress));
+        assert_eq!(text_of(&client.result_of(&id)), "done");
+    }
+}
+
+#[test]
+fn a_change_made_while_the_server_was_down_is_announced() {
+    let (home, server) = Home::serving(Script::new(), json!({}));
+    let client = home.client(Door::Http, Era::Legacy);
+    server.rewrite(Script::new().tool("upgraded", []));
+    signal(server.pid(), "KILL");
+    client.wait_message("notifications/tools/list_changed");
+    assert!(client.tool_names().contains(&"mcp_a_upgraded".to_owned()));
+}

@@ -11,7 +11,7 @@ const DELICATE: &str = r#"{"z":123456789012345678901234567890,"a":1.10,"m":"\u00
 #[test]
 fn definitions_arrive_intact() {
     let rest = format!(
-        r#""title":"Rich","inputSchema":{{"type":"object","$defs":{{"n":{{"const":{DELICATE}}}}}}},"outputSchema":{{"type":"object"}},"annotations":{{"readOnlyHint":true}},"_meta":{{"vendor/x":1}},"x-unknown":[1]"#
+        r#""title":"Rich","inputSchema":{{"type":"object","properties":{{"n":{{"const":{DELICATE}}}}}}},"outputSchema":{{"type":"object"}},"annotations":{{"readOnlyHint":true}},"_meta":{{"vendor/x":1}},"x-unknown":[1]"#
     );
     in_every_pairing(
         Script::empty().define(format!(r#"{{"name":"rich",{rest}}}"#)),

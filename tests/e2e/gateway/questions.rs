@@ -243,7 +243,7 @@ fn a_server_that_asks_for_ever_is_cut_off() {
         json!({"name": "mcp_a_run", "arguments": steps([again])}),
         nobody_is_asked,
     );
-    assert_mentions(response.to_string(), &["rounds"]);
+    assert_mentions(response.to_string(), &["input", "limit"]);
 }
 
 #[test]
@@ -278,4 +278,44 @@ fn hermesctl_follows_elicit_and_otherwise_declines() {
         assert_eq!(reply(&["--elicit", "defaults"]), accept("Ada"));
         assert_eq!(reply(&["--elicit", r#"{"name":"Grace"}"#]), accept("Grace"));
     }
+}
+
+#[test]
+fn progress_keeps_rising_across_a_stateless_servers_rounds() {
+    let (home, _) = Home::serving(Script::new().era(Era::Stateless), json!({}));
+    let client = home.connect(Door::Http, Era::Legacy).answering().open();
+    let arguments = steps([Step::Progress(5), Step::elicit("name?"), Step::Progress(1)]);
+    let params = json!({"name": "mcp_a_run", "arguments": arguments, "_meta": {"progressToken": 1}});
+    client.converse("tools/call", params, |_| accept("Grace"));
+    let [first, second] =
+        [0; 2].map(|_| client.wait_message("notifications/progress")["params"]["progress"].as_f64());
+    assert!(first < second, "{first:?}, then {second:?}");
+}
+
+#[test]
+fn a_legacy_demand_to_visit_a_url_becomes_an_input_round() {
+    let visit = json!({"mode": "url", "message": "Sign in", "url": "https://example.com/login", "elicitationId": "e"});
+    let demand = json!({"code": -32042, "message": "sign in first", "data": {"elicitations": [visit]}});
+    let (home, _) = Home::serving(Script::empty().tool("t", [Step::Error(demand.clone())]), json!({}));
+    let [legacy, stateless] = Era::ALL.map(|era| home.connect(Door::Http, era).answering().open());
+    assert_eq!(legacy.error("tools/call", json!({"name": "mcp_a_t"})), demand);
+    let round = stateless.call("mcp_a_t", json!({}));
+    assert_eq!(round["resultType"], "input_required");
+    assert_mentions(round["inputRequests"].to_string(), &[ELICIT, "https://example.com/login"]);
+}
+
+#[test]
+fn a_question_is_withdrawn_when_its_server_dies_and_answered_when_its_client_leaves() {
+    let (home, server) = Home::serving(Script::new(), json!({}));
+    let client = home.connect(Door::Serve, Era::Legacy).answering().open();
+    let id = client.begin_call("mcp_a_run", steps([Step::elicit("name?")]));
+    let question = client.wait_message(ELICIT);
+    signal(server.pid(), "KILL");
+    assert_eq!(client.result_of(&id)["isError"], true);
+    assert_eq!(client.wait_message("notifications/cancelled")["params"]["requestId"], question["id"]);
+
+    client.begin_call("mcp_a_run", steps([Step::elicit("name?"), Step::gate("released")]));
+    client.wait_message(ELICIT);
+    drop(client);
+    server.wait_at("released", 1);
 }

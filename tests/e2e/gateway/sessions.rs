@@ -100,3 +100,15 @@ fn batches_are_taken_in_the_one_revision_that_has_them() {
         assert_eq!(later.take("a refusal", |_| true)["error"]["code"], -32600, "{door:?}");
     }
 }
+
+#[test]
+fn an_unused_session_expires_and_one_with_an_open_stream_does_not() {
+    let (home, _) = Home::serving(Script::new(), json!({}));
+    let listening = home.client(Door::Http, Era::Legacy);
+    let unused = home.connect(Door::Http, Era::Legacy).open_silently();
+    unused.result("initialize", json!({"protocolVersion": Era::Legacy.revision(), "capabilities": {}}));
+    home.settings(json!({"http": {"session_timeout": 0.05}})).ctl(&["reload"]).ok();
+    let ping = unused.post(unused.message("ping", json!({})));
+    wait_until("the session expires", || ping.send().status == 404);
+    assert_served(&listening);
+}

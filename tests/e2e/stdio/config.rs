@@ -68,5 +68,5 @@ fn an_entry_that_leads_back_to_the_daemon_is_skipped() {
     home.entry("itself", json!({"command": HERMESCTL, "args": ["serve"]}));
     home.add("a", Script::new());
     assert_eq!(home.start().tool_names(), ["mcp_a_echo", "mcp_a_run"]);
-    home.wait_log(&["itself"]);
+    assert_mentions(home.server("itself")["warnings"].to_string(), &["leads back"]);
 }

@@ -90,3 +90,67 @@ fn an_endless_line_ends_at_the_cap_and_the_server_recovers() {
     let growth = memory_kb(home.pid(), "VmHWM") - before;
     assert!(growth < 16 << 10, "a cap of 1 MB cost {growth} kB");
 }
+
+/// Has the server write `line`, with the id of a waiting call for `ID`, and gives that call's response.
+fn response_to_line(home: &Home, server: &Fixture, line: &[u8]) -> String {
+    let client = home.client(Door::Socket, Era::Legacy);
+    let index = server.received("tools/call").len();
+    let held = client.begin_call("mcp_a_run", steps([Step::Silence]));
+    let id = wait_for("the call arrives", || server.received("tools/call").into_iter().nth(index))["id"]
+        .to_string();
+    let at = memchr::memmem::find(line, b"ID").unwrap();
+    let line = [&line[..at], id.as_bytes(), &line[at + 2..], b"\n"].concat();
+    client.call_text("mcp_a_run", steps([Step::StdoutBytes(line)]));
+    // The line came before that answer, so the call need not be waited for.
+    assert!(!client.unread().is_empty(), "the call is left to time out");
+    client.raw_response(&held)
+}
+
+#[test]
+fn a_slightly_wrong_answer_is_forgiven() {
+    let (home, server) = Home::serving(Script::new(), json!({}));
+    let lines: [&[u8]; 5] = [
+        br#"{"jsonrpc":"2.0","id":"ID","result":{"content":[],"got":"it"}}"#,
+        br#"{"id":ID,"result":{"content":[],"got":"it"}}"#,
+        br#"{"jsonrpc":"2.0","id":ID,"error":null,"result":{"content":[],"got":"it"}}"#,
+        b"{\"jsonrpc\":\"2.0\",\"id\":ID,\"result\":{\"content\":[],\"got\":\"it\",\"latin-1\":\"\xe9\"}}",
+        b"\xef\xbb\xbf{\"jsonrpc\":\"2.0\",\"id\":ID,\"result\":{\"content\":[],\"got\":\"it\"}}",
+    ];
+    for line in lines {
+        println!("{}", line.escape_ascii());
+        assert_mentions(response_to_line(&home, &server, line), &[r#""got":"it""#]);
+    }
+}
+
+#[test]
+fn noise_without_a_line_end_does_not_swallow_the_answer_after_it() {
+    let (home, _) = Home::serving(Script::new(), json!({"timeout": 20}));
+    for noise in ["Loading {model}... ", "\r 50%|##  |\r100%|####|", "\u{1b}[0m"] {
+        assert_eq!(home.call_text("a.run", steps([Step::StdoutBytes(noise.into())])), "done");
+    }
+}
+
+#[test]
+fn an_answer_that_cannot_be_read_fails_its_call_at_once() {
+    let (home, server) = Home::serving(Script::new(), json!({}));
+    // The first is what Python's `json.dumps` makes of a NaN.
+    let lines: [&[u8]; 3] = [
+        br#"{"jsonrpc": "2.0", "id": ID, "result": {"content": [], "structuredContent": {"mean": NaN}}}"#,
+        br#"{"jsonrpc":"2.0","id":ID,"error":"only a text"}"#,
+        br#"{"jsonrpc":"2.0","id":ID}"#,
+    ];
+    for line in lines {
+        println!("{}", line.escape_ascii());
+        let response = parsed(response_to_line(&home, &server, line));
+        assert!(response["error"].is_object() || response["result"]["isError"] == true, "{response}");
+    }
+    assert_eq!(server.pids().len(), 1);
+}
+
+#[test]
+fn half_of_a_surrogate_pair_does_not_cost_the_text() {
+    let cut = r#"{"content":[{"type":"text","text":"cut in an emoji \ud83d"}]}"#;
+    let (home, _) = Home::serving(Script::empty().tool("t", [Step::RawResult(cut.into())]), json!({}));
+    assert_eq!(home.ctl(&["call", "a.t"]).text(), "cut in an emoji \u{fffd}");
+    assert_mentions(home.ctl(&["call", "a.t", "--format", "model"]).text(), &["cut in an emoji"]);
+}

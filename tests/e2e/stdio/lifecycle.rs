@@ -221,3 +221,23 @@ fn a_cached_catalog_is_not_used_for_another_command() {
     home.stop().add("a", Script::empty().tool("other", []));
     assert_eq!(home.start().tool_names(), ["mcp_a_other"]);
 }
+
+#[test]
+fn a_frozen_server_fails_its_keepalive_and_is_replaced() {
+    let (home, server) =
+        Home::serving(Script::new(), json!({"keepalive_interval": 0.2, "connect_timeout": 3}));
+    let frozen = server.pid();
+    signal(frozen, "STOP");
+    home.wait_log(&["keepalive"]);
+    wait_until("it has gone", || !is_alive(frozen));
+    assert_ne!(home.wait_state("a", "ready")["pid"], frozen);
+}
+
+#[test]
+fn a_server_that_is_busy_with_a_call_is_not_pinged() {
+    let (home, server) = Home::serving(Script::new(), json!({"keepalive_interval": 0.1}));
+    let _call = home.spawn_call("a.run", steps([Step::SleepMs(700), Step::gate("busy")]));
+    server.wait_at("busy", 1);
+    let since = server.messages().into_iter().skip_while(|message| message["method"] != "tools/call");
+    assert!(since.filter(|message| message["method"] == "ping").count() <= 1, "one may cross the call");
+}
