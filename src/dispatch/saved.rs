@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
@@ -11,6 +11,7 @@ use crate::model::utility::text_block;
 use crate::model::{Block, ToolResult};
 use crate::protocol::{Array, Encode, Failure, Json, JsonBuf, Kind, Object};
 use crate::registry::{Builtin, Profile, Tool};
+use crate::sync::Locked;
 use crate::{log, store, text};
 
 const FORMAT_VERSION: u32 = 1;
@@ -98,7 +99,7 @@ impl Saved {
         };
         let is_theirs =
             |entry: &&Entry| entry.id == id && entry.owner == owner && profile.admits(&entry.tool);
-        let entry = self.entries().iter().find(is_theirs).cloned().ok_or_else(gone)?;
+        let entry = self.entries.locked().iter().find(is_theirs).cloned().ok_or_else(gone)?;
         let file: File<String> = store::load(&self.path(&entry.id), FORMAT_VERSION).map_err(|_| gone())?;
         let page = Page::of(&file.text, offset, limit.unwrap_or(usize::MAX).min(entry.page_chars).max(1));
         if offset > page.total {
@@ -113,7 +114,7 @@ impl Saved {
     fn keep(&self, whole: &str, page_chars: usize, tool: &Arc<Tool>, owner: &str) -> io::Result<String> {
         let id = text::sha256_hex(text::random_token()?)[..24].to_owned();
         store::save(&self.path(&id), FORMAT_VERSION, &File { text: whole })?;
-        let mut entries = self.entries();
+        let mut entries = self.entries.locked();
         while let Some(evicted) = next_to_go(&entries, whole.len()).and_then(|at| entries.remove(at)) {
             let _ = fs::remove_file(self.path(&evicted.id));
         }
@@ -129,10 +130,6 @@ impl Saved {
 
     fn path(&self, id: &str) -> PathBuf {
         self.folder.join(format!("{id}.json"))
-    }
-
-    fn entries(&self) -> MutexGuard<'_, VecDeque<Entry>> {
-        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -4,7 +4,7 @@ mod convert;
 mod limits;
 pub mod llm;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
@@ -14,6 +14,7 @@ use crate::log::{self, Level};
 use crate::model::Block;
 use crate::net::Cancel;
 use crate::protocol::{Encode, Json, JsonBuf, Object, RpcError};
+use crate::sync::Locked;
 use crate::text;
 use convert::Conversation;
 use limits::{RateWindow, ToolRounds};
@@ -51,7 +52,7 @@ impl Sampler {
     }
 
     pub fn counters(&self) -> Counters {
-        self.state().counters
+        self.state.locked().counters
     }
 
     /// Answers `sampling/createMessage`. It blocks for up to `sampling.timeout`.
@@ -68,7 +69,7 @@ impl Sampler {
     /// Counts a request against the limits, and gives its params with `maxTokens` capped. If they
     /// go to a client, its answer must go through [`Sampler::relay`].
     pub fn admit(&self, params: Json) -> Result<JsonBuf, RpcError> {
-        self.state().counters.requests += 1;
+        self.state.locked().counters.requests += 1;
         self.check_request(params).map_err(|error| self.failed(error))?;
         let cap = u64::from(self.config.max_tokens_cap);
         let wanted = params.get("maxTokens").and_then(Json::as_number::<u64>).filter(|&wanted| wanted > 0);
@@ -94,7 +95,7 @@ impl Sampler {
             return Err(refusal("tool use is turned off for this server (sampling.max_tool_rounds is 0)"));
         }
         let max_rpm = self.config.max_rpm;
-        self.state().window.take(Instant::now(), max_rpm).map_err(|wait| {
+        self.state.locked().window.take(Instant::now(), max_rpm).map_err(|wait| {
             let seconds = wait.as_secs() + 1;
             refusal(format!(
                 "rate limit of {max_rpm} requests a minute reached (sampling.max_rpm); retry in {seconds} s"
@@ -121,7 +122,7 @@ impl Sampler {
             outcome => outcome,
         };
         let completion = completion.map_err(|error| refusal(error.to_string()))?;
-        let counters = &mut self.state().counters;
+        let counters = &mut self.state.locked().counters;
         counters.tokens_used = counters.tokens_used.saturating_add(completion.tokens);
         Ok(conversation.result(&completion))
     }
@@ -163,19 +164,19 @@ impl Sampler {
         let is_tool_use = |block: Json| block.get_str("type").is_some_and(|kind| kind == "tool_use");
         let uses_tools = content.into_iter().flat_map(Block::each).any(is_tool_use);
         let max_rounds = self.config.max_tool_rounds;
-        if !self.state().rounds.record(uses_tools, max_rounds) {
+        if !self.state.locked().rounds.record(uses_tools, max_rounds) {
             let message =
                 format!("tool loop limit of {max_rounds} rounds reached (sampling.max_tool_rounds)");
             return Err(self.failed(refusal(message)));
         }
-        self.state().counters.tool_use_count += u64::from(uses_tools);
+        self.state.locked().counters.tool_use_count += u64::from(uses_tools);
         let [model, reason] = [model, reason].map(|part| part.and_then(Json::as_str).unwrap_or("?".into()));
         self.audit(format_args!("sampling answered by {model}, stopping for {reason}"));
         Ok(result)
     }
 
     fn failed(&self, error: RpcError) -> RpcError {
-        self.state().counters.errors += 1;
+        self.state.locked().counters.errors += 1;
         log::warn!(server: &self.server, "sampling failed: {}", error.message);
         error
     }
@@ -187,10 +188,6 @@ impl Sampler {
             SamplingLogLevel::Warning => Level::Warn,
         };
         log::record(level, Some(&self.server), message);
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -46,7 +46,7 @@ fn only_its_caller_can_read_a_saved_result() {
         let (owner, other) = (home.client(door, Era::Legacy), home.client(door, Era::Legacy));
         let next = continuation(&owner.call("mcp_a_run", steps([Step::LargeText(500)]))).unwrap();
         assert_mentions(other.call_error("hermes_read_result", next.clone()), &["no saved result"]);
-        home.call("hermes_read_result", next.clone()).failure(2, "invalid_arguments");
+        home.call("hermes_read_result", next.clone()).exits(1);
         owner.call_error("hermes_read_result", json!({"id": "../pins"}));
         assert_mentions(
             owner.call_error("hermes_read_result", json!({"id": next["id"], "offset": 501})),
