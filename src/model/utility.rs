@@ -7,8 +7,8 @@ use crate::registry::{Toolset, Utility};
 pub enum Step {
     /// The tool's result.
     Answer(JsonBuf),
-    /// Send the server this request, and give its result to [`finish`].
-    Ask { method: &'static str, params: JsonBuf },
+    /// Send the server `resources/read` or `prompts/get`, and give its result to [`finish`].
+    Ask { params: JsonBuf },
 }
 
 /// The lists come from the catalog, which already holds every page.
@@ -26,7 +26,7 @@ pub fn begin(utility: Utility, toolset: &Toolset, arguments: Json) -> Result<Ste
         Utility::ListPrompts => listing(&[List::Prompts]),
         Utility::ReadResource => {
             let params = Object::new().with("uri", required_text(arguments, "uri")?.as_str());
-            Step::Ask { method: "resources/read", params: params.into_buf() }
+            Step::Ask { params: params.into_buf() }
         }
         Utility::GetPrompt => {
             let given = object_argument(arguments, "arguments")?;
@@ -37,7 +37,7 @@ pub fn begin(utility: Utility, toolset: &Toolset, arguments: Json) -> Result<Ste
             let params = Object::new()
                 .with("name", required_text(arguments, "name")?.as_str())
                 .with("arguments", Object::new().extend(given.map(|(name, value)| (name, as_text(value)))));
-            Step::Ask { method: "prompts/get", params: params.into_buf() }
+            Step::Ask { params: params.into_buf() }
         }
     })
 }

@@ -20,8 +20,8 @@ const DESCRIPTION: usize = 1;
 const PARAMETERS: usize = 2;
 const FIELD_WEIGHTS: [f32; 3] = [3.0, 1.0, 0.5];
 
-/// A term that only begins like the query's ("repository" for "repo") counts for this much.
-const PREFIX_WEIGHT: f32 = 0.5;
+/// What a synonym counts for, or a term that only begins like the query's ("repository" for "repo").
+const RELATED_WEIGHT: f32 = 0.5;
 const MIN_PREFIX_LEN: usize = 3;
 
 const MAX_TEXT_CHARS: usize = 4000;
@@ -31,10 +31,13 @@ const MAX_SCHEMA_DEPTH: usize = 6;
 
 #[derive(Debug)]
 pub struct Index {
-    /// Sorted by term. Each has the position and score of every tool that holds it.
-    terms: Vec<(Box<str>, Vec<(u32, f32)>)>,
+    /// Sorted by term.
+    terms: Vec<(Box<str>, Holders)>,
     tool_count: usize,
 }
+
+/// The position and score of every tool that holds a term.
+type Holders = Vec<(u32, f32)>;
 
 /// How often a term, or any term, occurs in each field of one tool.
 type Counts = [u32; 3];
@@ -82,12 +85,10 @@ impl Index {
 
     /// The positions of the tools that match any word of `query`, best first.
     pub fn rank(&self, query: &str) -> impl Iterator<Item = usize> + use<> {
-        let mut wanted: Vec<String> = Vec::new();
-        words::for_each_term(&text::truncate(query, MAX_TEXT_CHARS), |term| {
-            if wanted.len() < MAX_QUERY_TERMS && !wanted.iter().any(|earlier| earlier == term) {
-                wanted.push(term.to_owned());
-            }
-        });
+        let mut wanted = words::terms(&text::truncate(query, MAX_TEXT_CHARS));
+        wanted.truncate(MAX_QUERY_TERMS);
+        wanted.sort_unstable();
+        wanted.dedup();
         let mut totals = vec![0.0_f32; self.tool_count];
         let mut best_for_term = totals.clone();
         for term in &wanted {
@@ -108,14 +109,17 @@ impl Index {
         ranked.into_iter()
     }
 
-    /// The holders of `term` and of the terms that it abbreviates, each with its weight.
-    fn related<'a>(&'a self, term: &'a str) -> impl Iterator<Item = (&'a [(u32, f32)], f32)> {
+    /// The holders of `term`, of the terms that it abbreviates and of its synonyms, with their weights.
+    fn related<'a>(&'a self, term: &'a str) -> impl Iterator<Item = (&'a Holders, f32)> {
+        let from = |term: &str| &self.terms[self.terms.partition_point(|(indexed, _)| **indexed < *term)..];
         let may_abbreviate = term.chars().count() >= MIN_PREFIX_LEN;
-        let first = self.terms.partition_point(|(indexed, _)| **indexed < *term);
-        self.terms[first..].iter().map_while(move |(indexed, holders)| match indexed.strip_prefix(term)? {
-            "" => Some((holders.as_slice(), 1.0)),
-            _ => may_abbreviate.then_some((holders.as_slice(), PREFIX_WEIGHT)),
-        })
+        let alike =
+            from(term).iter().map_while(move |(indexed, holders)| match indexed.strip_prefix(term)? {
+                "" => Some((holders, 1.0)),
+                _ => may_abbreviate.then_some((holders, RELATED_WEIGHT)),
+            });
+        let held = move |synonym: &str| from(synonym).first().filter(|(indexed, _)| **indexed == *synonym);
+        alike.chain(words::synonyms(term).filter_map(held).map(|(_, holders)| (holders, RELATED_WEIGHT)))
     }
 }
 

@@ -108,7 +108,7 @@ fn names_follow_the_template_and_the_servers_order() {
     assert_eq!(name_of(&registry, "my-fs.write.file"), "mcp_my_fs_write_file");
     assert_eq!(&*registry.prompt("mcp_my_fs_sum_up").unwrap().names.original, "sum-up");
     assert_eq!(registry.toolset("mcp-my-fs").unwrap().server(), "my-fs");
-    assert_eq!(registry.toolset("my-fs").unwrap().name(), "mcp-my-fs");
+    assert_eq!(registry.toolset("my-fs").unwrap().server(), "my-fs");
 
     let doubled = registry_with(&template("mcp__{server}__{tool}"), &servers);
     assert_eq!(name_of(&doubled, "b.read"), "mcp__b__read");
@@ -311,6 +311,7 @@ fn search_ranks_names_above_descriptions_and_parameters() {
     };
     assert_eq!(found("branches"), ["createBranch", "log", "copy"]);
     assert_eq!(found("repo"), ["log"]);
+    assert_eq!(found("history"), ["log"]);
     assert_eq!(found("明天天气"), ["weather"]);
     assert_eq!(found("mcp_s_copy"), ["copy"]);
     assert!(found("the of").is_empty());

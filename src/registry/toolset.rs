@@ -155,11 +155,6 @@ impl Toolset {
         &self.server
     }
 
-    /// `mcp-SERVER`.
-    pub fn name(&self) -> String {
-        format!("{PREFIX}{}", self.server)
-    }
-
     pub fn catalog(&self) -> Option<&Arc<Catalog>> {
         self.catalog.as_ref()
     }
@@ -180,12 +175,6 @@ impl Toolset {
 
     pub fn prompts(&self) -> &[Arc<Prompt>] {
         &self.prompts
-    }
-
-    /// The registered name of a utility tool, if the server has it.
-    pub fn utility_name(&self, utility: Utility) -> Option<&str> {
-        let tool = self.tools.iter().rfind(|tool| tool.kind == ToolKind::Utility(utility))?;
-        Some(&tool.names.registered)
     }
 
     /// Whether the server has `max_result_chars`.

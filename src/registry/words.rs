@@ -1,11 +1,46 @@
 //! Text to search terms, aware of snake_case, camelCase, English endings and CJK.
 
+use std::sync::LazyLock;
+
 /// Words that say nothing about a tool. In a small catalog they would otherwise count as rare.
 const STOP_WORDS: &[&str] = &[
     "a", "an", "and", "are", "as", "at", "be", "by", "can", "do", "does", "for", "from", "how", "i", "if",
     "in", "into", "is", "it", "its", "me", "my", "of", "on", "or", "our", "please", "s", "that", "the",
     "these", "this", "to", "was", "we", "what", "which", "will", "with", "you", "your",
 ];
+
+/// Words that tools and their users swap freely, a group a line.
+const SYNONYMS: &str = "
+    find search lookup look query
+    create make new add
+    delete remove drop forget
+    read get show view load fetch retrieve
+    update edit modify change patch
+    write save store
+    run execute evaluate
+    navigate go visit
+    move rename
+    diff compare
+    log history
+    directory folder
+    image picture photo
+    issue bug ticket
+    relation link
+    multiple several
+";
+
+/// The other terms that may stand for `term`.
+pub fn synonyms(term: &str) -> impl Iterator<Item = &str> {
+    static GROUPS: LazyLock<Vec<Vec<String>>> = LazyLock::new(|| SYNONYMS.lines().map(terms).collect());
+    let groups = GROUPS.iter().filter(move |group| group.iter().any(|member| member == term));
+    groups.flatten().map(String::as_str).filter(move |&member| member != term)
+}
+
+pub fn terms(text: &str) -> Vec<String> {
+    let mut terms = Vec::new();
+    for_each_term(text, |term| terms.push(term.to_owned()));
+    terms
+}
 
 /// Calls `found` with each term of `text`, in order.
 pub fn for_each_term(text: &str, mut found: impl FnMut(&str)) {
@@ -97,13 +132,7 @@ fn stem(word: &mut String) {
 
 #[cfg(test)]
 mod tests {
-    use super::for_each_term;
-
-    fn terms(text: &str) -> Vec<String> {
-        let mut terms = Vec::new();
-        for_each_term(text, |term| terms.push(term.to_owned()));
-        terms
-    }
+    use super::terms;
 
     #[test]
     fn identifiers_split_into_their_words() {

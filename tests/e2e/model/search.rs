@@ -35,7 +35,7 @@ fn a_model_finds_a_tool_with_its_schema_and_calls_it() {
         let client = home.connect(door, era).profile("small").open();
         assert_eq!(client.tool_names(), ["hermes_search_tools", "hermes_call_tool"]);
 
-        let found = search(&client, json!({"query": "new invoices"}));
+        let found = search(&client, json!({"query": "invoices"}));
         assert_eq!(names(&found["tools"]), ["mcp_a_createInvoice"]);
         assert_eq!(found["tools"][0]["inputSchema"], invoice["inputSchema"]);
         assert_eq!(names(&search(&client, json!({"query": "北京天气"}))["tools"]), ["mcp_a_weather"]);

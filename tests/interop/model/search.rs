@@ -38,7 +38,7 @@ fn the_right_tool_is_usually_among_the_first_five() {
         let (total, top_five) = (queries(file).count(), ranks.len());
         let first = ranks.iter().filter(|&&rank| rank == 0).count();
         println!("{} tools, {total} {set} queries: {top_five} in the top five, {first} first", all.len());
-        assert!(top_five * 100 >= total * 75);
+        assert!(top_five * 100 >= total * 80);
     }
 }
 
