@@ -34,7 +34,7 @@ fn sampling_and_ask_work_with_a_real_llm() {
     let (home, port) = (Home::new(), free_port());
     let mut server = home.command(LLAMA_CPP.program("llama-server"));
     server.arg("--model").arg(model_file()).args(["--host", "127.0.0.1", "--port", &port.to_string()]);
-    server.args("--jinja --offline --threads 1 --ctx-size 4096 --n-predict 80 --temp 0".split(' '));
+    server.args("--jinja --offline --threads 1 --ctx-size 4096 --n-predict 80 --top-k 1".split(' '));
     let _server = Running::spawn(&mut server);
     let base_url = format!("http://127.0.0.1:{port}/v1");
     wait_until("llama.cpp listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
