@@ -56,15 +56,14 @@ const MAX_QUOTE_ESCAPES: usize = 7;
 
 /// Whether a setting, variable or header of this name holds a credential.
 pub fn is_credential_name(name: &str) -> bool {
-    let words = words(name);
     name != "PWD"
-        && words.iter().any(|word| is_credential_word(word))
-        && words.last().is_some_and(|last| !is_one_of(last, DESCRIPTIVE_WORDS))
+        && words_backwards(name).any(is_credential_word)
+        && words_backwards(name).next().is_some_and(|last| !is_one_of(last, DESCRIPTIVE_WORDS))
 }
 
 /// Whether a field of this name holds a credential. Stricter than for a setting: `token_count` does not.
 pub fn is_credential_field(name: &str) -> bool {
-    name != "PWD" && words(trailing_name(name)).last().is_some_and(|last| is_credential_word(last))
+    name != "PWD" && words_backwards(trailing_name(name)).next().is_some_and(is_credential_word)
 }
 
 /// Where the credentials in `text` are, in order.
@@ -88,18 +87,19 @@ pub fn find(text: &str) -> Vec<Range<usize>> {
     spans
 }
 
-/// Splits at punctuation, digits and `camelCase` humps.
-fn words(name: &str) -> Vec<&str> {
-    let mut words = Vec::new();
-    for mut rest in name.split(|c: char| !c.is_ascii_alphabetic()) {
-        while !rest.is_empty() {
-            let is_hump = |pair: &[u8]| pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase();
-            let end = rest.as_bytes().windows(2).position(is_hump).map_or(rest.len(), |at| at + 1);
-            words.push(&rest[..end]);
-            rest = &rest[end..];
-        }
-    }
-    words
+/// The words of a name, last first, split at punctuation, digits and `camelCase` humps.
+fn words_backwards(mut name: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let bytes = name.as_bytes();
+        let end = bytes.iter().rposition(u8::is_ascii_alphabetic)? + 1;
+        let is_break = |pair: &[u8]| {
+            !pair[0].is_ascii_alphabetic() || (pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase())
+        };
+        let start = bytes[..end].windows(2).rposition(is_break).map_or(0, |at| at + 1);
+        let word = &name[start..end];
+        name = &name[..start];
+        Some(word)
+    })
 }
 
 /// `list` is separated by spaces.
@@ -110,7 +110,8 @@ fn is_one_of(word: &str, list: &str) -> bool {
 fn is_credential_word(word: &str) -> bool {
     let ends_with =
         |ending: &&str| word[word.len().saturating_sub(ending.len())..].eq_ignore_ascii_case(ending);
-    is_one_of(word, CREDENTIAL_WORDS) || CREDENTIAL_ENDINGS.iter().any(ends_with)
+    word.len() >= "key".len()
+        && (is_one_of(word, CREDENTIAL_WORDS) || CREDENTIAL_ENDINGS.iter().any(ends_with))
 }
 
 /// A word also starts after a written-out `\n`, a `%20` or a colour sequence.
@@ -204,11 +205,11 @@ fn named_value(text: &str, separator: usize) -> Option<Range<usize>> {
     if !is_credential_field(name) || matches!(bytes.get(separator + 1), Some(b':' | b'=')) {
         return None;
     }
-    let words = words(name);
-    let last = *words.last()?;
+    let mut words = words_backwards(name);
+    let last = words.next()?;
     let is_assignment = bytes[separator] == b'=';
     // "Unexpected token: }" and "unknown key: 'colour'" are sentences.
-    let is_everyday_word = words.len() == 1 && is_one_of(last, "key token auth pass pat");
+    let is_everyday_word = words.next().is_none() && is_one_of(last, "key token auth pass pat");
     let may_be_prose = !is_assignment && unquoted.is_none() && is_everyday_word;
     // In `token= next`, the value is empty.
     let is_tight = is_assignment && before.len() == separator;
