@@ -20,12 +20,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use diagnostic::{Diagnostic, Fault, Position, Severity};
-pub use paths::{Instance, Paths, expand_tilde, hermes_home, user_home, with_socket_path};
+pub use paths::{Instance, Paths, expand_tilde, user_home, with_socket_path};
 pub use read::{check_server_name, inspect, inspect_source, load};
 pub use server::*;
 pub use settings::*;
 pub use source::{MAX_FILE_BYTES, Source};
-pub use variables::{Unset, Variables, escape_variables};
+pub use variables::{Variables, escape_variables};
+#[cfg(feature = "bridge")]
+pub use {paths::hermes_home, variables::Unset};
 
 /// Everything that one reading of the config file and `.env` gave.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -93,6 +93,7 @@ impl Request {
 }
 
 /// `HERMES_HOME`, else `~/.hermes`, whichever daemon there may be.
+#[cfg(feature = "bridge")]
 pub fn hermes_home() -> Result<PathBuf, PathsError> {
     Request::new(None, None)?.home()
 }
