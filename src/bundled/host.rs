@@ -192,7 +192,7 @@ mod tests {
 
     fn run(name: &str, arguments: &Value) -> Outcome {
         let tool = Host::TOOLS.iter().find(|tool| tool.name == name).unwrap();
-        tool.call(&Host, &Call { arguments: JsonBuf::of(arguments).view(), cancel: &Cancel::default() })
+        tool.call(&Host, &Call { arguments: JsonBuf::of(arguments), cancel: Cancel::default() })
     }
 
     #[test]

@@ -8,7 +8,7 @@ use std::fmt;
 use serde_json::{Map, Value, json};
 
 use crate::net::Cancel;
-use crate::protocol::Json;
+use crate::protocol::JsonBuf;
 use crate::text;
 
 /// A tool's answer. The error's text is for the caller to read.
@@ -64,7 +64,9 @@ impl<S> Tool<S> {
         let names = || self.parameters.iter().map(|parameter| parameter.name());
         // A misspelt filter would silently widen the answer. Other extras are harmless, and some
         // clients add a dummy argument to every call.
-        for (given, _) in call.arguments.members().filter(|(given, _)| !names().any(|name| name == given)) {
+        for (given, _) in
+            call.arguments.view().members().filter(|(given, _)| !names().any(|name| name == given))
+        {
             if let Some(meant) = text::closest(&given, names()) {
                 return Err(BadArgument::Misspelt { given: text::excerpt(&given, 64), meant }.into());
             }
@@ -73,10 +75,10 @@ impl<S> Tool<S> {
     }
 }
 
-pub struct Call<'a> {
-    pub arguments: Json<'a>,
+pub struct Call {
+    pub arguments: JsonBuf,
     /// Set when nobody waits for the answer any more.
-    pub cancel: &'a Cancel,
+    pub cancel: Cancel,
 }
 
 pub trait Parameter: Sync {
@@ -95,7 +97,7 @@ pub struct Text {
 
 impl Text {
     pub fn read(&self, call: &Call) -> Result<Option<String>, BadArgument> {
-        let Some(value) = call.arguments.get(self.name) else { return Ok(None) };
+        let Some(value) = call.arguments.view().get(self.name) else { return Ok(None) };
         let text = match value.as_str() {
             Some(text) => text.into_owned(),
             // Ids are often given as the numbers that they look like.

@@ -38,7 +38,7 @@ pub struct Number {
 
 impl Number {
     pub fn read(&self, call: &Call) -> Result<u64, BadArgument> {
-        let Some(value) = call.arguments.get(self.name) else { return Ok(self.default.into()) };
+        let Some(value) = call.arguments.view().get(self.name) else { return Ok(self.default.into()) };
         let number = value.as_number::<f64>().or_else(|| value.as_str()?.trim().parse().ok());
         let number = number.ok_or(BadArgument::Type { name: self.name, expected: "a whole number" })?;
         Ok((number as u64).clamp(self.least.into(), self.most))

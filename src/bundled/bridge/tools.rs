@@ -165,7 +165,7 @@ fn events_poll(bridge: &Bridge, call: &Call) -> Outcome {
 
 fn events_wait(bridge: &Bridge, call: &Call) -> Outcome {
     let patience = Duration::from_millis(TIMEOUT_MS.read(call)?);
-    let found = bridge.events.wait(&event_filter(call)?, patience, call.cancel)?;
+    let found = bridge.events.wait(&event_filter(call)?, patience, &call.cancel)?;
     let result = match found.events.first() {
         Some(event) => json!({"event": event}),
         None => json!({"event": null, "reason": "timeout"}),
@@ -179,7 +179,7 @@ fn channels_list(bridge: &Bridge, call: &Call) -> Outcome {
 }
 
 fn messages_send(bridge: &Bridge, call: &Call) -> Outcome {
-    Ok(send::send(&bridge.home, &TARGET.read(call)?, &MESSAGE.read(call)?, call.cancel)?)
+    Ok(send::send(&bridge.home, &TARGET.read(call)?, &MESSAGE.read(call)?, &call.cancel)?)
 }
 
 fn event_filter(call: &Call) -> Result<Filter, BadArgument> {

@@ -193,9 +193,9 @@ impl<S: Service> Server<S> {
             return Err(RpcError::invalid_params("`arguments` must be an object"));
         }
         let (id, answers) = (request.id.to_buf(), Arc::clone(request.answers));
-        let cancel = self.admit(&id, tool)?;
+        let call = Call { arguments, cancel: Cancel::default() };
+        self.admit(&id, Running { cancel: call.cancel.clone(), read_only: tool.read_only })?;
         let run = move || {
-            let call = Call { arguments: arguments.view(), cancel: &cancel };
             let outcome = sync::contain(|| tool.call(&self.service, &call));
             if self.running.locked().remove(&id).is_some() {
                 let outcome = outcome.map(|outcome| Self::finish(Self::result(outcome), era));
@@ -211,7 +211,7 @@ impl<S: Service> Server<S> {
         })
     }
 
-    fn admit(&self, id: &JsonBuf, tool: &Tool<S>) -> Result<Cancel, RpcError> {
+    fn admit(&self, id: &JsonBuf, call: Running) -> Result<(), RpcError> {
         let mut running = self.running.locked();
         if running.contains_key(id) {
             return Err(RpcError::new(code::INVALID_REQUEST, "a call with this id is still running"));
@@ -220,9 +220,8 @@ impl<S: Service> Server<S> {
             let why = format!("{MAX_RUNNING_CALLS} calls are running, which is the limit; try again later");
             return Err(RpcError::new(code::INTERNAL_ERROR, why));
         }
-        let cancel = Cancel::default();
-        running.insert(id.clone(), Running { cancel: cancel.clone(), read_only: tool.read_only });
-        Ok(cancel)
+        running.insert(id.clone(), call);
+        Ok(())
     }
 
     fn tool(name: &str) -> Result<&'static Tool<S>, RpcError> {
