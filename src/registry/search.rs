@@ -4,7 +4,8 @@
 //! never buries a match in the name. Scores are worked out when the index is built: a search only
 //! adds them up.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap};
 use std::sync::Arc;
 
 use super::{Tool, words};
@@ -103,10 +104,11 @@ impl Index {
                 .zip(&mut best_for_term)
                 .for_each(|(total, best)| *total += std::mem::take(best));
         }
-        let mut ranked: Vec<usize> =
-            (0..self.tool_count).filter(|&position| totals[position] > 0.0).collect();
-        ranked.sort_by(|&a, &b| totals[b].total_cmp(&totals[a]));
-        ranked.into_iter()
+        // Callers take only a few, so a heap beats sorting. Positive floats order as their bits do.
+        let matched = totals.into_iter().enumerate().filter(|&(_, total)| total > 0.0);
+        let mut ranked: BinaryHeap<_> =
+            matched.map(|(position, total)| (total.to_bits(), Reverse(position))).collect();
+        std::iter::from_fn(move || ranked.pop().map(|(_, Reverse(position))| position))
     }
 
     /// The holders of `term`, of the terms that it abbreviates and of its synonyms, with their weights.
