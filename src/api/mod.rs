@@ -1,9 +1,11 @@
 //! What `hermesctl` asks of the daemon, on either socket. The answers' types are shared with it.
 
 pub mod call;
+pub mod doctor;
 pub mod login;
 pub mod logs;
 pub mod metrics;
+pub mod names;
 pub mod offers;
 pub mod review;
 pub mod status;
@@ -52,6 +54,7 @@ pub fn answer(
         "hermesd/tool" => read(params)
             .and_then(|lookup| tools::describe(hub, principal, &lookup))
             .map(|it| JsonBuf::of(&it)),
+        "hermesd/names" => names::list(hub, &principal.scope).map(|it| JsonBuf::of(&it)),
         "hermesd/resources" => offers(offers::RESOURCES),
         "hermesd/prompts" => offers(&[List::Prompts]),
         _ => return None,

@@ -10,8 +10,10 @@ use crate::dispatch::{Hub, Principal, Scope};
 use crate::model::{self, Provider};
 use crate::protocol::{Array, Encode, Failure, JsonBuf};
 use crate::registry::{Profile, Registry, Tool};
+use crate::text;
 
 const MAX_MATCHES: usize = 20;
+const MAX_WARNING_CHARS: usize = 400;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -68,7 +70,10 @@ pub fn list(hub: &Hub, scope: &Scope, query: Query) -> Result<Listing, Failure> 
         render(select(&snapshot.registry, profile, scope.server.as_deref(), &query), query.format);
     let expected =
         snapshot.members.iter().filter(|it| scope.reaches(it, profile) && it.status.state != State::Disabled);
-    listing.warnings.extend(expected.filter_map(|member| Some(status::why_unlisted(member)?.message)));
+    let missing = expected.filter_map(|member| status::why_unlisted(member));
+    listing
+        .warnings
+        .extend(missing.map(|why| text::excerpt(&why.message.replace('\n', " "), MAX_WARNING_CHARS)));
     Ok(listing)
 }
 

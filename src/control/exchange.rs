@@ -16,6 +16,7 @@ const MAX_DROPPABLE_BYTES: usize = 1 << 30;
 const JSON: &str = "application/json";
 
 pub type Sink = Box<dyn Write + Send>;
+type Producer = Box<dyn FnOnce(&mut Sink) -> io::Result<()>>;
 
 pub struct Reply {
     status: u16,
@@ -28,7 +29,7 @@ pub struct Reply {
 enum Body {
     Whole(String),
     /// Has no length, so it must go on until the client or the daemon goes.
-    Endless(Box<dyn FnOnce(&mut Sink) -> io::Result<()>>),
+    Endless(Producer),
 }
 
 impl Reply {

@@ -100,6 +100,8 @@ impl Service {
             Action::Prompts => Reply::encoded(&offers(&[List::Prompts])?),
             Action::Call => Reply::encoded(&api::call::call(hub, principal, object(body)?)?),
             Action::Logs => logs(hub, server, route.is_on("follow"))?,
+            Action::Metrics => Reply::text(api::metrics::CONTENT_TYPE, api::metrics::of_everything(hub)),
+            Action::Doctor => Reply::json(&api::doctor::examine(hub, server)?),
             Action::Reload => Reply::json(&self.daemon.reload()?),
             Action::Restart => Reply::json(&api::status::restart(hub, name)?),
             Action::Stop => Reply::json(&json!({"pid": std::process::id()})),

@@ -44,6 +44,8 @@ pub fn start(
     command.args(paths.daemon_arguments()).env("HERMES_HOME", &paths.home).current_dir("/").stderr(log);
     // The arguments hold the absolute form of what this may give as a relative path.
     command.env_remove("HERMESD_CONFIG");
+    // These belong to the service that we may be running in, for which the daemon must not speak.
+    command.env_remove("NOTIFY_SOCKET").env_remove("WATCHDOG_USEC").env_remove("WATCHDOG_PID");
     let daemon = process::start_detached(command).map_err(failed)?;
 
     let (began, mut pause) = (Instant::now(), Duration::from_millis(1));

@@ -18,7 +18,9 @@ mod table;
 mod ask;
 mod call;
 mod check;
+mod completions;
 mod daemon;
+mod doctor;
 mod edit;
 mod import;
 mod install;
@@ -60,7 +62,10 @@ const GROUPS: &[(&str, &[Command])] = &[
             ask::ASK,
         ],
     ),
-    ("Running the daemon", &[status::STATUS, daemon::LOGS, daemon::RELOAD, daemon::RESTART, daemon::STOP]),
+    (
+        "Running the daemon",
+        &[status::STATUS, doctor::DOCTOR, daemon::LOGS, daemon::RELOAD, daemon::RESTART, daemon::STOP],
+    ),
     (
         "Configuring servers",
         &[
@@ -86,6 +91,7 @@ const GROUPS: &[(&str, &[Command])] = &[
             token::REVOKE,
         ],
     ),
+    ("Shells", &[completions::COMPLETIONS]),
 ];
 
 fn commands() -> impl Iterator<Item = &'static Command> {

@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 use super::call::{self, Caller};
 use super::parameters::{self, Pair, Parameters};
 use super::{Args, Command, Context, Outcome, Style, Table, content};
+use crate::model::Block;
 use crate::protocol::{Failure, Json, JsonBuf, Kind, Object};
 use crate::text::did_you_mean;
 
@@ -49,9 +50,7 @@ fn arguments(prompt: Json<'_>) -> impl Iterator<Item = (String, bool)> {
 
 /// `review(code, style?)`
 fn signature(prompt: Json) -> String {
-    let names: Vec<_> =
-        arguments(prompt).map(|(name, required)| if required { name } else { name + "?" }).collect();
-    format!("{}({})", prompt.get_str("name").unwrap_or_default(), names.join(", "))
+    format!("{}{}", prompt.get_str("name").unwrap_or_default(), parameters(prompt).untyped_signature())
 }
 
 fn parameters(prompt: Json) -> Parameters {
@@ -102,6 +101,7 @@ fn print_messages(context: &Context, messages: &[Json]) {
                 &format!("[{}]", message.get_str("role").unwrap_or_default()),
             )]);
         }
-        content::print_block(context, message.get("content").unwrap_or(*message));
+        let blocks = Block::each(message.get("content").unwrap_or(*message));
+        blocks.for_each(|block| content::print_block(context, &Block::read(block)));
     }
 }

@@ -8,7 +8,8 @@ use serde_json::json;
 
 use super::call::{self, Caller};
 use super::{Args, Command, Context, Outcome, Table, content};
-use crate::protocol::{Failure, Json, Kind, List, Object};
+use crate::model::Block;
+use crate::protocol::{Encode, Failure, Json, Kind, List, Object};
 
 pub const RESOURCES: Command = Command {
     name: "resources",
@@ -54,9 +55,14 @@ fn read(context: &Context, mut args: Args) -> Outcome {
     match contents[..] {
         _ if context.json => context.print_json(&result),
         [only] if !io::stdout().is_terminal() => context.write(&bytes(only)?),
-        _ => contents.iter().for_each(|part| content::print_resource(context, *part)),
+        _ => contents.iter().for_each(|part| print_part(context, *part)),
     }
     Ok(())
+}
+
+fn print_part(context: &Context, part: Json) {
+    let block = Object::new().with("type", "resource").with("resource", part).into_buf();
+    content::print_block(context, &Block::read(block.view()));
 }
 
 /// Exactly what the resource holds, so that redirecting makes a copy of it.

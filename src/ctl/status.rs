@@ -73,8 +73,13 @@ fn print_notes(context: &Context, server: &ServerStatus) {
         (Style::Plain, ": "),
         (style, state),
     ]);
-    let error = server.error.iter().filter(|_| advice.is_some()).flat_map(|error| error.lines());
-    for line in error.take(MAX_NOTE_LINES) {
+    let mut error: Vec<_> =
+        server.error.iter().filter(|_| advice.is_some()).flat_map(|it| it.lines()).collect();
+    if error.len() > MAX_NOTE_LINES {
+        // After its first line comes the server's stderr, whose end tells the most.
+        error.drain(1..=error.len() - MAX_NOTE_LINES);
+    }
+    for line in error {
         print_indented(context, Style::Plain, line);
     }
     for warning in server.warnings.iter().take(MAX_NOTE_LINES) {
@@ -111,7 +116,9 @@ fn print_detail(context: &Context, server: &ServerStatus) {
     context.print_table(&table);
     print_section(context, "Last error", Style::Plain, server.error.as_slice());
     print_section(context, "Warnings", Style::Caution, &server.warnings);
-    print_section(context, "Last lines of stderr", Style::Dim, &server.stderr);
+    if !server.error.as_ref().is_some_and(|error| error.contains(&server.stderr.join("\n"))) {
+        print_section(context, "Last lines of stderr", Style::Dim, &server.stderr);
+    }
     print_section(context, "What to do", Style::Plain, advice(server).as_slice());
 }
 

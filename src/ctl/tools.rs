@@ -53,9 +53,12 @@ fn list(context: &Context, mut args: Args) -> Outcome {
 
 fn print_signature(context: &Context, tool: Json) {
     let name = tool.get_str("name").unwrap_or_default();
-    let (signature, summary) = (Parameters::of(tool.get("inputSchema")).signature(), content::summary(tool));
+    let room = context.columns().unwrap_or(usize::MAX).saturating_sub(table::width(&escape_line(&name)));
+    let (parameters, summary) = (Parameters::of(tool.get("inputSchema")), content::summary(tool));
+    // Where room is short, every parameter's name tells more than the first one's type.
+    let typed = Some(parameters.signature()).filter(|typed| table::width(typed) <= room);
+    let signature = typed.unwrap_or_else(|| parameters.untyped_signature());
     let [name, signature, summary] = [&*name, &signature, &summary].map(escape_line);
-    let room = context.columns().unwrap_or(usize::MAX).saturating_sub(table::width(&name));
     let signature = table::cut(&signature, room);
     let summary = match room.saturating_sub(table::width(&signature) + 2) {
         room if room < NARROWEST_SUMMARY || summary.is_empty() => String::new(),
@@ -80,10 +83,13 @@ fn describe(context: &Context, mut args: Args) -> Outcome {
     let tool = definition.view();
     let name = tool.get_str("name").unwrap_or_default();
     let facts: Vec<_> = origin.as_deref().into_iter().chain(hints(tool)).collect();
-    let facts = if facts.is_empty() { String::new() } else { format!("  ({})", facts.join(", ")) };
-    context.print_styled(&[(Style::Bold, &escape_line(&name)), (Style::Dim, &escape_line(&facts))]);
+    context.print_styled(&[(Style::Bold, &escape_line(&name))]);
+    if !facts.is_empty() {
+        context.print_styled(&[(Style::Dim, &escape_line(&facts.join(", ")))]);
+    }
     if let Some(description) = tool.get_str("description").or_else(|| tool.get_str("title")) {
-        print_wrapped(context, "  ", description.trim());
+        context.print("");
+        print_wrapped(context, "", description.trim());
     }
     let parameters = Parameters::of(tool.get("inputSchema"));
     if !parameters.list.is_empty() {

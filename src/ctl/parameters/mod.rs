@@ -86,14 +86,24 @@ impl Parameters {
 
     /// `(path: string, depth?: integer)`
     pub fn signature(&self) -> String {
-        let describe = |Parameter { name, required, shape, .. }: &Parameter| {
-            format!("{name}{}: {shape}", if *required { "" } else { "?" })
-        };
+        self.in_brackets(|parameter| format!("{}: {}", parameter.label(), parameter.shape))
+    }
+
+    /// `(path, depth?)`
+    pub fn untyped_signature(&self) -> String {
+        self.in_brackets(Parameter::label)
+    }
+
+    fn in_brackets(&self, describe: impl Fn(&Parameter) -> String) -> String {
         format!("({})", self.list.iter().map(describe).collect::<Vec<_>>().join(", "))
     }
 }
 
 impl Parameter {
+    fn label(&self) -> String {
+        format!("{}{}", self.name, if self.required { "" } else { "?" })
+    }
+
     /// Whether leaving it out is a mistake.
     pub fn is_needed(&self) -> bool {
         self.required && self.default.is_none()

@@ -162,16 +162,6 @@ impl Ledger {
         index.map(|index| self.questions.swap_remove(index)).is_some()
     }
 
-    pub fn owes_answers(&self) -> bool {
-        !self.owed.is_empty()
-    }
-
-    /// For the daemon, once the client's input has ended: refusals of the questions that are open.
-    pub fn refuse_questions(&mut self) -> Vec<JsonBuf> {
-        let error = RpcError::new(code::INTERNAL_ERROR, "the client has closed its input and can't answer");
-        self.questions.drain(..).map(|id| message::error(id, &error).to_buf()).collect()
-    }
-
     /// For the client, when the daemon is lost: an end to everything that was in flight.
     pub fn daemon_lost(&mut self) -> Vec<JsonBuf> {
         let withdraw = |id: JsonBuf| {

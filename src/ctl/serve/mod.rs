@@ -2,6 +2,7 @@
 
 mod ledger;
 mod relay;
+mod stdio;
 
 use serde::Serialize;
 

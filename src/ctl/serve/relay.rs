@@ -1,6 +1,5 @@
 //! Two threads, one for each direction, that pass lines on with one read and one write each.
 
-use std::fs::File;
 use std::io;
 use std::net::Shutdown;
 use std::os::fd::AsFd;
@@ -11,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::Scope;
 use super::ledger::{Ledger, Verdict};
+use super::stdio::Stdio;
 use crate::config::Paths;
 use crate::ctl::session::{self, Session, write_line};
 use crate::ctl::{Context, context};
@@ -32,8 +32,7 @@ struct Relay {
     state: Mutex<State>,
     /// Tells the thread that reads the daemon of a new link, or that the input has ended.
     changed: Condvar,
-    /// Unbuffered, unlike `io::stdout`.
-    output: Mutex<File>,
+    output: Mutex<Stdio>,
 }
 
 struct State {
@@ -54,8 +53,8 @@ pub fn run(context: &Context, scope: Scope) -> Result<(), Failure> {
         |error: io::Error| Failure::new(Kind::Usage, format!("can't serve on stdin and stdout: {error}"));
     let mut session = context.mcp()?;
     session.request("hermesd/attach", &scope)?;
-    let input = File::from(io::stdin().as_fd().try_clone_to_owned().map_err(unusable)?);
-    let output = File::from(io::stdout().as_fd().try_clone_to_owned().map_err(unusable)?);
+    let input = Stdio::of(io::stdin()).map_err(unusable)?;
+    let output = Stdio::of(io::stdout()).map_err(unusable)?;
     let relay = Arc::new(Relay {
         paths: context.paths()?.clone(),
         scope,
@@ -79,21 +78,9 @@ impl Link {
     }
 }
 
-impl State {
-    /// Once the input has ended: lets the daemon finish what is owed, then hangs up.
-    fn wind_down(&mut self) {
-        let Link::Up(stream, _) = &self.link else { return };
-        // If either fails the daemon is gone, which its reader is about to find.
-        let _ = write_all(&**stream, &self.ledger.refuse_questions());
-        if !self.ledger.owes_answers() {
-            let _ = stream.shutdown(Shutdown::Write);
-        }
-    }
-}
-
 impl Relay {
-    fn pass_requests(&self, mut input: File) {
-        // The daemon would refuse a longer line without its id, and we would wait for that id for ever.
+    fn pass_requests(&self, mut input: Stdio) {
+        // The daemon refuses a longer line without naming its id, which would stay in the ledger.
         let mut lines = LineReader::new(MAX_CLIENT_MESSAGE_BYTES);
         loop {
             let passed = match lines.next_line(&mut input) {
@@ -102,7 +89,7 @@ impl Relay {
                     let why =
                         format!("the message is over the limit of {} MiB", MAX_CLIENT_MESSAGE_BYTES >> 20);
                     let refusal = RpcError::new(code::INVALID_REQUEST, why);
-                    session::send(&*self.output.locked(), &message::error(Json::NULL, &refusal))
+                    session::send(&mut *self.output.locked(), &message::error(Json::NULL, &refusal))
                 }
                 Ok(None) | Err(LineError::Io(_)) => break,
             };
@@ -110,16 +97,20 @@ impl Relay {
                 break;
             }
         }
-        let mut state = self.state.locked();
-        state.input_ended = true;
-        state.wind_down();
-        drop(state);
+        self.state.locked().input_ended = true;
         self.changed.notify_one();
-        // A client that is gone altogether wants no answers: hanging up cancels its calls.
-        if fd::wait_hangup(io::stdout().as_fd()).is_ok()
-            && let Link::Up(stream, _) = &self.state.locked().link
-        {
-            let _ = stream.shutdown(Shutdown::Both);
+        // The daemon now sends the answers that it owes, and then closes its side.
+        self.hang_up(Shutdown::Write);
+        // A client that is gone altogether wants no answers, and this cancels its calls.
+        if fd::wait_hangup(io::stdout().as_fd()).is_ok() {
+            self.hang_up(Shutdown::Both);
+        }
+    }
+
+    fn hang_up(&self, how: Shutdown) {
+        if let Link::Up(stream, _) = &self.state.locked().link {
+            // If this fails the daemon is gone, which its reader is about to find.
+            let _ = stream.shutdown(how);
         }
     }
 
@@ -140,7 +131,7 @@ impl Relay {
             Err(cause) => {
                 let why = format!("Nothing was sent, so it is safe to try again later: {cause}");
                 write_all(
-                    &*self.output.locked(),
+                    &mut *self.output.locked(),
                     &state.ledger.fail_owed(&Failure::new(Kind::Unavailable, why)),
                 )
             }
@@ -192,7 +183,7 @@ impl Relay {
             let _ = stream.shutdown(Shutdown::Both);
             let mut state = self.state.locked();
             state.link = Link::DownSince(Instant::now());
-            write_all(&*self.output.locked(), &state.ledger.daemon_lost())?;
+            write_all(&mut *self.output.locked(), &state.ledger.daemon_lost())?;
             if state.input_ended {
                 break;
             }
@@ -202,21 +193,16 @@ impl Relay {
             if link.is_some() {
                 context.note("connected to hermesd again");
                 let changes = self.state.locked().ledger.changes();
-                write_all(&*self.output.locked(), &changes)?;
+                write_all(&mut *self.output.locked(), &changes)?;
             }
         }
         Ok(())
     }
 
     fn pass_answer(&self, json: Json) -> io::Result<()> {
-        let mut state = self.state.locked();
-        let verdict = state.ledger.daemon_sent(json);
-        if state.input_ended {
-            state.wind_down();
-        }
-        drop(state);
+        let verdict = self.state.locked().ledger.daemon_sent(json);
         match verdict {
-            Verdict::Pass => write_line(&*self.output.locked(), json.text().as_bytes()),
+            Verdict::Pass => write_line(&mut *self.output.locked(), json.text().as_bytes()),
             Verdict::Drop => Ok(()),
         }
     }

@@ -104,9 +104,12 @@ fn status_of_one_server_shows_why_it_fails() {
     home.add("files", Script::new().at_startup([Step::Stderr("no such folder".into()), Step::Exit(9)]));
     home.start().tool_names();
 
+    home.add("fine", Script::new().at_startup([Step::stderr("listening")]));
+    home.ctl(&["reload"]).ok();
+    wait_until("stderr is shown", || home.ctl(&["status", "fine"]).text().ends_with("stderr:\n  listening"));
     let detail = home.ctl(&["status", "files"]).text();
-    assert_mentions(detail, &["Last error:", "9", "stderr:\n  no such folder", "hermesctl doctor files"]);
-    assert_mentions(home.ctl(&["status", "fiels", "--json"]).failure(2, "unknown_server"), &["'files'?"]);
+    assert_mentions(detail, &["Last error:", "9", ":\n  no such folder", "hermesctl doctor files"]);
+    assert_mentions(home.ctl(&["status", "filse", "--json"]).failure(2, "unknown_server"), &["'files'?"]);
 }
 
 #[test]

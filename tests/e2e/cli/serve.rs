@@ -1,6 +1,8 @@
 //! `hermesctl serve` as a process: its start, its end, and outliving the daemon.
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 
 use serde_json::{Value, json};
@@ -67,6 +69,26 @@ fn a_client_that_vanishes_has_its_calls_cancelled() {
 }
 
 #[test]
+fn streams_that_were_left_non_blocking_lose_nothing() {
+    const SIZE: usize = 4 << 20;
+    let home = Home::new();
+    home.add("a", Script::empty().tool("large", [Step::LargeText(SIZE)]));
+    let (mut ours, theirs) = UnixStream::pair().unwrap();
+    theirs.set_nonblocking(true).unwrap();
+    let [input, output] = [theirs.try_clone().unwrap(), theirs].map(OwnedFd::from);
+    let mut serve = home.command(HERMESCTL).arg("serve").stdin(input).stdout(output).spawn().unwrap();
+    let mut lines = BufReader::new(ours.try_clone().unwrap()).lines();
+
+    ours.write_all(handshake().as_bytes()).unwrap();
+    lines.next().unwrap().unwrap();
+    ours.write_all(call(1, "mcp_a_large").as_bytes()).unwrap();
+    let answer = lines.map(Result::unwrap).find(|line| line.contains(r#""id":1"#)).unwrap();
+    assert_eq!(text_of(&response(&answer, json!(1))["result"]).len(), SIZE);
+    drop(ours);
+    assert!(serve.wait().unwrap().success());
+}
+
+#[test]
 fn an_unknown_scope_is_refused_at_launch() {
     let home = Home::new();
     home.add("files", Script::new());
@@ -100,6 +122,18 @@ fn a_session_outlives_the_daemon_and_no_call_is_sent_twice() {
         assert_eq!(hangs.count(), 1);
         assert!(client.unread().iter().all(|message| message.get("id").is_none()), "{:?}", client.unread());
     }
+}
+
+#[test]
+fn a_listen_outlives_an_orderly_restart() {
+    let home = Home::new();
+    home.add("a", Script::new().resource("test://watched"));
+    let client = home.start().client(Door::Serve, Era::Stateless);
+    client.subscribe(&["test://watched"]);
+
+    home.stop().start();
+    assert_eq!(client.wait_message("notifications/resources/updated")["params"]["uri"], "test://watched");
+    assert!(client.unread().iter().all(|message| message.get("id").is_none()), "{:?}", client.unread());
 }
 
 #[test]

@@ -74,7 +74,7 @@ fn a_listen_carries_on_under_its_id_and_is_acknowledged_once() {
     client(&mut ledger, json!({"id": "s", "method": LISTEN, "params": {"notifications": wanted}}));
     assert_eq!(daemon(&mut ledger, acknowledged.clone()), Verdict::Pass);
 
-    assert!(!ledger.owes_answers() && ledger.daemon_lost().is_empty());
+    assert!(ledger.daemon_lost().is_empty());
     assert_eq!(values(ledger.replay())[0]["id"], "s");
     assert_eq!(daemon(&mut ledger, acknowledged), Verdict::Drop);
     assert_eq!(values(ledger.changes())[0]["params"]["_meta"], tag);
@@ -98,14 +98,14 @@ fn a_batch_is_settled_by_its_answers_or_its_refusal() {
     let mut ledger = Ledger::default();
     let batch = json!([{"id": 1, "method": "ping"}, {"id": 2, "method": "ping"}]);
     client(&mut ledger, batch.clone());
-    assert!(ledger.owes_answers());
+    assert_eq!(ledger.owed.len(), 2);
     daemon(&mut ledger, json!([{"id": 2, "result": {}}, {"id": 1, "result": {}}]));
-    assert!(!ledger.owes_answers());
+    assert!(ledger.owed.is_empty());
 
     client(&mut ledger, batch);
     daemon(
         &mut ledger,
         json!({"id": null, "error": {"code": code::INVALID_REQUEST, "message": "no batches"}}),
     );
-    assert!(!ledger.owes_answers());
+    assert!(ledger.owed.is_empty());
 }
