@@ -24,7 +24,7 @@ pub fn login(hub: &Hub, server: &str, step: Step) -> Result<Next, Failure> {
     let next = remote.account()?.login(step)?;
     if matches!(next, Next::Done { .. }) {
         log::info!(server: server, "logged in");
-        hub.restart(server)?;
+        reconnect(hub, server)?;
     }
     Ok(next)
 }
@@ -36,6 +36,14 @@ pub fn logout(hub: &Hub, server: &str) -> Result<LoggedOut, Failure> {
         hub.restart(server)?;
     }
     Ok(LoggedOut { was_logged_in })
+}
+
+/// Calls that are running finish on the old connection.
+fn reconnect(hub: &Hub, server: &str) -> Result<(), Failure> {
+    hub.snapshot().named(server)?.running()?.reconnect();
+    // Waits for the coordinator, so that the next `status` shows the change.
+    hub.snapshot();
+    Ok(())
 }
 
 fn remote(hub: &Hub, server: &str) -> Result<Arc<Remote>, Failure> {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::ops::Deref;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use std::time::Instant;
 
 use ureq::http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH, TRANSFER_ENCODING};
@@ -17,6 +17,7 @@ use super::tls::Tls;
 use super::url::Url;
 use super::wire;
 use crate::config::TlsConfig;
+use crate::sync::Locked;
 
 pub(super) const USER_AGENT: &str = concat!("hermesd/", env!("CARGO_PKG_VERSION"));
 const MAX_REDIRECTS: usize = 5;
@@ -196,7 +197,7 @@ impl Client {
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<Lane>> {
-        self.0.idle.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.idle.locked()
     }
 }
 

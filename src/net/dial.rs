@@ -3,7 +3,6 @@
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, ToSocketAddrs};
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use rustls::pki_types::ServerName;
@@ -14,6 +13,7 @@ use super::error::Cause;
 use super::line::Line;
 use super::tls::Tls;
 use super::url::{Url, UrlError};
+use crate::sync;
 use crate::sys::socket;
 
 /// For a request with no deadline of its own.
@@ -92,7 +92,7 @@ fn connect(url: &Url, line: &Line) -> Result<TcpStream, Cause> {
         let _ = sender.send(resolve(&url).and_then(|addresses| first_to_answer(&addresses, deadline)));
         waiter.wake();
     };
-    thread::Builder::new().name("dial".into()).spawn(dial).map_err(Cause::Connect)?;
+    sync::spawn("dial", dial).map_err(Cause::Connect)?;
     cancel.wait_for(deadline.saturating_duration_since(Instant::now()), || !outcome.is_empty());
     outcome.try_recv().unwrap_or_else(|_| Err(Cause::Connect(io::ErrorKind::TimedOut.into())))
 }

@@ -2,10 +2,11 @@
 
 use std::io;
 use std::net::{Shutdown, TcpStream};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
 use super::error::Cause;
+use crate::sync::Locked;
 
 /// Ends a request from another thread, in whatever phase it is. Clones are the same switch, and
 /// it stays on: later requests that carry it fail at once. It serves one request at a time.
@@ -55,7 +56,7 @@ impl Cancel {
     }
 
     fn state(&self) -> MutexGuard<'_, Switched> {
-        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.state.locked()
     }
 }
 
@@ -72,7 +73,7 @@ pub(super) struct Terms {
 
 impl Line {
     pub fn terms(&self) -> MutexGuard<'_, Terms> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.locked()
     }
 
     /// Puts `socket` within reach of the request's [`Cancel`], and says how long it may block.

@@ -18,5 +18,5 @@ pub use client::{Client, Request, post_json};
 pub use error::{Cause, Error};
 pub use line::Cancel;
 pub use response::{Reply, Response};
-pub use tls::{TlsError, check_tls, read_private_key};
+pub use tls::{check_tls, read_private_key};
 pub use url::{Url, UrlError};

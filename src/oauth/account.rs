@@ -1,9 +1,10 @@
 //! One server's credentials, as its requests see them.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
-use std::time::{Duration, Instant, SystemTime};
+use std::sync::{Mutex, MutexGuard, TryLockError};
+use std::time::{Duration, Instant};
 
+use super::bearer::Bearer;
 use super::challenge::Challenge;
 use super::discovery::canonical;
 use super::files::{self, Binding, Files, Lock, Stamp};
@@ -15,6 +16,7 @@ use crate::config::{HttpConfig, OAuthConfig, OAuthFlow};
 use crate::log;
 use crate::net::{Client, Url};
 use crate::protocol::{Failure, Kind};
+use crate::sync::Locked;
 
 /// How long a failed renewal answers for later ones: long enough for the calls that met the same
 /// 401 to share it, and longer where asking again is pointless or not yet urgent.
@@ -54,24 +56,6 @@ struct Setback {
     failure: Failure,
     at: Instant,
     is_final: bool,
-}
-
-/// One issue of tokens. Two are the same only if one is a clone of the other.
-#[derive(Clone)]
-pub struct Bearer(pub(super) Arc<Tokens>);
-
-impl Bearer {
-    pub fn header(&self) -> String {
-        ["Bearer ", self.0.access_token()].concat()
-    }
-
-    fn age(&self) -> Age {
-        self.0.age(SystemTime::now())
-    }
-
-    fn is_not(&self, other: Option<&Self>) -> bool {
-        other.is_none_or(|other| !Arc::ptr_eq(&self.0, &other.0))
-    }
 }
 
 impl Account {
@@ -144,7 +128,7 @@ impl Account {
         let _turn = self.take_turn();
         self.replace(rejected, SHORT_HOLD).map_err(|failure| match failure.kind {
             Kind::NeedsLogin | Kind::Config if self.needs_person() => self.needs_login(&failure.message),
-            _ => files::unavailable(format!("cannot get an access token: {failure}")),
+            _ => files::unavailable(format!("cannot get access: {failure}")),
         })
     }
 
@@ -198,7 +182,7 @@ impl Account {
             current => self.renew(current.as_ref(), &lock),
         });
         renewed.map_err(|Refusal { code, failure }| {
-            log::warn!(server: &self.name, "cannot renew the access token: {failure}");
+            log::warn!(server: &self.name, "cannot renew its access: {failure}");
             let mut state = self.state();
             state.client_in_doubt |= matches!(code.as_str(), "invalid_client" | "unauthorized_client");
             // A provider may refuse an early refresh in the words that it has for a dead token.
@@ -222,9 +206,9 @@ impl Account {
         state.unsaved = false;
         let read = state.stamp.map(|stamp| self.check_binding().and_then(|()| self.files.read_tokens(stamp)));
         state.problem = read.as_ref().and_then(|read| read.as_ref().err().cloned());
-        let tokens = read.and_then(Result::ok);
-        if tokens.as_ref() != state.bearer.as_ref().map(|bearer| &*bearer.0) {
-            state.bearer = tokens.map(|tokens| Bearer(Arc::new(tokens)));
+        let earlier = state.bearer.take();
+        state.bearer = read.and_then(Result::ok).map(|tokens| Bearer::found(tokens, earlier.as_ref()));
+        if state.bearer.as_ref().is_some_and(|bearer| bearer.is_not(earlier.as_ref())) {
             state.setback = None;
         }
     }
@@ -250,7 +234,7 @@ impl Account {
     pub(super) fn adopt(&self, tokens: Tokens, lock: &Lock) -> (Bearer, std::io::Result<()>) {
         let mut state = self.state();
         let saved = files::write(lock, &self.files.tokens, &tokens);
-        let bearer = Bearer(Arc::new(tokens));
+        let bearer = Bearer::minted(tokens);
         state.stamp = self.files.stamp();
         state.bearer = Some(bearer.clone());
         state.unsaved = saved.is_err();
@@ -279,10 +263,10 @@ impl Account {
     }
 
     pub(super) fn take_turn(&self) -> MutexGuard<'_, ()> {
-        self.turn.lock().unwrap_or_else(PoisonError::into_inner)
+        self.turn.locked()
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.locked()
     }
 }

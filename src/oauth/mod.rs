@@ -3,6 +3,7 @@
 
 mod account;
 mod assertion;
+mod bearer;
 mod challenge;
 mod discovery;
 mod files;
@@ -14,6 +15,7 @@ mod scope;
 mod tokens;
 mod web;
 
-pub use account::{Account, Bearer};
+pub use account::Account;
+pub use bearer::Bearer;
 pub use challenge::Challenge;
 pub use login::{Next, Step, redirect_fields, timed_out};

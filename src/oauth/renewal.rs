@@ -1,6 +1,7 @@
 //! Getting tokens with nobody present, and what every kind of grant has in common.
 
-use super::account::{Account, Bearer};
+use super::account::Account;
+use super::bearer::Bearer;
 use super::discovery::{Provider, Resource, canonical, misconfigured, same_issuer};
 use super::files::{self, Binding, Lock, unavailable};
 use super::grant::Grant;
@@ -31,7 +32,7 @@ impl Account {
         if !self.needs_person() {
             return Ok(self.use_client_credentials(lock)?);
         }
-        let tokens = &*current.ok_or_else(|| self.not_logged_in())?.0;
+        let tokens = &*current.ok_or_else(|| self.not_logged_in())?.tokens;
         let refresh_token = tokens.refresh_token();
         let refresh_token = refresh_token.ok_or_else(|| lapsed("it came with no refresh token"))?;
         let fields = [("grant_type", "refresh_token"), ("refresh_token", refresh_token)];
@@ -105,7 +106,7 @@ impl Account {
             )));
         }
         let earlier = self.stored_bearer().filter(|_| is_familiar).map(|bearer| {
-            binding.requested_scope.or_else(|| bearer.0.scope().map(str::to_owned)).unwrap_or_default()
+            binding.requested_scope.or_else(|| bearer.tokens.scope().map(str::to_owned)).unwrap_or_default()
         });
         let scope = self.choose_scope(&resource, &provider, &earlier.unwrap_or_default());
         Ok(Terms { provider, resource: resource.identifier, scope, is_familiar })

@@ -15,7 +15,7 @@ const MAX_HEAD_START: f64 = 60.0;
 pub type Document = Map<String, Value>;
 
 /// Kept as a document, so that fields of other programs survive. It has no `Debug` on purpose.
-#[derive(Clone, PartialEq, Serialize)]
+#[derive(Serialize)]
 #[serde(transparent)]
 pub struct Tokens(Document);
 

@@ -1,21 +1,20 @@
 //! One session with a remote server, and the table of messages on their way to it.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::crew::Crew;
 use super::exchange::{Exchange, Purpose};
 use super::remote::Endpoint;
+use super::threads::Threads;
 use crate::log;
 use crate::net::{Cancel, Request, Url};
 use crate::protocol::{Era, Revision};
+use crate::sync::Locked;
 use crate::upstream::transport::{CallId, Fault, Inbox, Outgoing, Transport};
 
 /// Messages in flight beyond the calls: notifications, answers, pings and listings.
 const MAX_OTHER_MESSAGES: usize = 256;
-/// How long a fault that ends the connection waits for the other calls to learn their own fate.
-const SETTLE_TIME: Duration = Duration::from_secs(5);
 const GOODBYE_TIME: Duration = Duration::from_secs(2);
 
 pub struct Connection(Arc<Link>);
@@ -24,11 +23,10 @@ pub struct Connection(Arc<Link>);
 pub struct Link {
     pub endpoint: Arc<Endpoint>,
     pub inbox: Arc<dyn Inbox>,
-    pub crew: Crew,
+    pub threads: Threads,
     /// Ends the stream on which the server speaks unasked.
     pub listening: Cancel,
     state: Mutex<State>,
-    settled: Condvar,
 }
 
 /// Where requests go and what they say of the session.
@@ -49,7 +47,6 @@ struct State {
     initialized: Option<Arc<OnceLock<()>>>,
     expired: bool,
     closed: bool,
-    settling: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -60,16 +57,7 @@ pub enum Ticket {
 
 struct Flight {
     cancel: Cancel,
-    stage: Stage,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Stage {
-    Queued,
-    /// No status has come yet.
-    Posted,
-    Accepted,
-    Refused,
+    may_have_run: bool,
 }
 
 impl Connection {
@@ -83,10 +71,9 @@ impl Connection {
             initialized: None,
             expired: false,
             closed: false,
-            settling: false,
         });
-        let (crew, listening, settled) = Default::default();
-        Self(Arc::new(Link { endpoint, inbox, crew, listening, state, settled }))
+        let (threads, listening) = Default::default();
+        Self(Arc::new(Link { endpoint, inbox, threads, listening, state }))
     }
 }
 
@@ -109,7 +96,7 @@ impl Transport for Connection {
 
         let (revision, headers) = (message.revision, message.headers);
         let exchange = Exchange { link: link.clone(), ticket, purpose, revision, headers, body, cancel };
-        let started = link.crew.run(move || {
+        let started = link.threads.run(move || {
             after.inspect(|initialized| *initialized.wait());
             exchange.run();
             opens.inspect(|initialized| *initialized.get_or_init(|| ()));
@@ -132,7 +119,7 @@ impl Transport for Connection {
         link.reroute(|route| route.revision = Some(revision));
         if revision.era() == Era::Legacy && !link.route().answers_on_stream {
             let after = link.state().initialized.clone();
-            let started = self.0.crew.run(move || {
+            let started = self.0.threads.run(move || {
                 after.inspect(|initialized| *initialized.wait());
                 link.listen();
             });
@@ -145,10 +132,7 @@ impl Transport for Connection {
     fn never_delivered(&self, id: CallId) -> bool {
         self.abandon(id);
         let state = self.0.state();
-        state
-            .flights
-            .get(&Ticket::Call(id))
-            .is_some_and(|f| matches!(f.stage, Stage::Queued | Stage::Refused))
+        state.flights.get(&Ticket::Call(id)).is_some_and(|flight| !flight.may_have_run)
     }
 
     fn pid(&self) -> Option<u32> {
@@ -165,20 +149,20 @@ impl Transport for Connection {
         let has_session = state.route.session.is_some() && !state.expired;
         drop(state);
         link.listening.cancel();
-        link.settled.notify_all();
+
         if has_session {
             let (route, endpoint) = (link.route(), link.endpoint.clone());
             // Without the goodbye the session ends too, only later.
-            let _ = link.crew.run(move || {
+            let _ = link.threads.run(move || {
                 let request = route.address(&endpoint, Request::delete(&route.url));
                 endpoint.send_once(request.deadline(Instant::now() + GOODBYE_TIME));
             });
         }
-        link.crew.dismiss();
+        link.threads.dismiss();
     }
 
     fn wait_closed(&self) {
-        self.0.crew.wait_until_gone(GOODBYE_TIME);
+        self.0.threads.wait_until_gone(GOODBYE_TIME);
     }
 }
 
@@ -199,7 +183,7 @@ impl State {
         }
         self.one_way_count += u64::from(id.is_none());
         let ticket = id.map_or(Ticket::OneWay(self.one_way_count), Ticket::Call);
-        self.flights.insert(ticket, Flight { cancel: cancel.clone(), stage: Stage::Queued });
+        self.flights.insert(ticket, Flight { cancel: cancel.clone(), may_have_run: false });
         Ok(ticket)
     }
 }
@@ -234,67 +218,41 @@ impl Link {
             return Err(Fault::SessionExpired);
         }
         let flight = state.flights.get_mut(&ticket).filter(|flight| !flight.cancel.is_cancelled());
-        flight.ok_or_else(|| Fault::Unreachable("the request was withdrawn".into()))?.stage = Stage::Posted;
+        flight.ok_or_else(|| Fault::Unreachable("the request was withdrawn".into()))?.may_have_run = true;
         Ok(state.route.clone())
-    }
-
-    pub fn advance(&self, ticket: Ticket, stage: Stage) {
-        self.change_flights(|flights| {
-            flights.entry(ticket).and_modify(|flight| flight.stage = stage);
-        });
     }
 
     /// From here on, abandoning the call does not cut its socket.
     pub fn finish(&self, ticket: Ticket) {
-        self.change_flights(|flights| drop(flights.remove(&ticket)));
+        self.state().flights.remove(&ticket);
     }
 
     /// Reports that a message got no answer.
     pub fn fail(&self, ticket: Ticket, fault: Fault) {
-        let ran = matches!(fault, Fault::Lost(_) | Fault::TooLarge);
-        self.advance(ticket, if ran { Stage::Accepted } else { Stage::Refused });
-        match (ticket, fault) {
-            (Ticket::Call(id), fault) => {
-                if matches!(fault, Fault::SessionExpired | Fault::NeedsLogin(_) | Fault::Unreachable(_)) {
-                    self.settle(&fault);
-                }
-                self.inbox.failed(id, fault);
-            }
-            (Ticket::OneWay(_), fault) => {
-                log::debug!(server: &self.endpoint.name, "a notification was not accepted: {fault:?}");
+        let mut state = self.state();
+        state.expired |= matches!(fault, Fault::SessionExpired);
+        let may_have_run = matches!(fault, Fault::Lost(_) | Fault::TooLarge);
+        state.flights.entry(ticket).and_modify(|flight| flight.may_have_run = may_have_run);
+        drop(state);
+        match ticket {
+            Ticket::Call(id) => self.inbox.failed(id, fault),
+            Ticket::OneWay(_) => {
+                log::debug!(server: &self.endpoint.name, "a notification was not accepted: {fault:?}")
             }
         }
     }
 
     /// Reports that the connection is over, unless we ended it ourselves.
     pub fn end(&self, fault: Fault) {
-        self.settle(&fault);
-        if !self.state().closed {
+        let mut state = self.state();
+        state.expired |= matches!(fault, Fault::SessionExpired);
+        if !state.closed {
+            drop(state);
             self.inbox.closed(fault);
         }
     }
 
-    /// What refused one call is about to refuse the others in flight. Were the connection closed
-    /// before they hear it, they could not be told from calls that ran, nor be sent again.
-    fn settle(&self, fault: &Fault) {
-        let mut state = self.state();
-        state.expired |= matches!(fault, Fault::SessionExpired);
-        state.settling = true;
-        drop(self.settled.wait_timeout_while(state, SETTLE_TIME, |state| {
-            !state.closed && state.flights.values().any(|flight| flight.stage == Stage::Posted)
-        }));
-    }
-
-    fn change_flights(&self, change: impl FnOnce(&mut HashMap<Ticket, Flight>)) {
-        let mut state = self.state();
-        change(&mut state.flights);
-        // A wake-up is a system call even when nobody waits.
-        if state.settling {
-            self.settled.notify_all();
-        }
-    }
-
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.locked()
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::connection::{Link, Route, Stage, Ticket};
+use super::connection::{Link, Route, Ticket};
 use super::events::{self, Events};
 use super::listen::NoStream;
 use super::refusal::{self, MAX_EXPLANATION, Session};
@@ -45,6 +45,10 @@ impl Purpose {
         }
     }
 
+    fn is_handshake(self) -> bool {
+        matches!(self, Self::Discover(_) | Self::Initialize(_))
+    }
+
     pub fn id(self) -> Option<CallId> {
         match self {
             Self::Discover(id) | Self::Initialize(id) | Self::Request(id) => Some(id),
@@ -68,6 +72,11 @@ impl Exchange {
         if let Err(fault) = self.start().and_then(|()| self.post())
             && !self.cancel.is_cancelled()
         {
+            if let (Fault::Busy { detail, retry_after: Some(wait) }, true) =
+                (&fault, self.purpose.is_handshake())
+            {
+                self.link.endpoint.keep_away(*wait, detail);
+            }
             self.link.fail(self.ticket, fault);
         }
         self.link.finish(self.ticket);
@@ -102,7 +111,7 @@ impl Exchange {
             response.discard();
             return Ok(());
         }
-        if !matches!(self.purpose, Purpose::Request(_)) {
+        if self.purpose.is_handshake() {
             self.learn_route(&response);
         }
         if response.is(EVENT_STREAM) { self.read_events(response) } else { self.read_json(&route, response) }
@@ -175,15 +184,14 @@ impl Exchange {
         {
             return Ok(());
         }
-        Err(match (refusal::from_status(&route.url, &reply), self.purpose) {
-            (Fault::Lost(detail), Purpose::Discover(_) | Purpose::Initialize(_)) => Fault::Refused(detail),
-            (fault, _) => fault,
+        Err(match refusal::from_status(&route.url, &reply) {
+            Fault::Lost(detail) if self.purpose.is_handshake() => Fault::Refused(detail),
+            fault => fault,
         })
     }
 
     /// Reads up to the answer, across as many streams as the server cuts it into.
     fn read_events(&self, response: Response) -> Result<(), Fault> {
-        self.link.advance(self.ticket, Stage::Accepted);
         let mut events = Events::new(response, self.link.endpoint.max_message_bytes, Bookmark::default());
         let (mut seen, mut fruitless) = (None, 0);
         loop {

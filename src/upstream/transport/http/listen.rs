@@ -114,7 +114,7 @@ impl Link {
         }
         self.reroute(|route| (route.url, route.answers_on_stream) = (target, true));
         let link = self.clone();
-        let started = self.crew.run(move || link.end(link.relay(&mut events)));
+        let started = self.threads.run(move || link.end(link.relay(&mut events)));
         started.map_err(|error| unusable(&format!("cannot start a thread: {error}")))
     }
 

@@ -3,11 +3,11 @@
 //! Each message is a POST on a thread of its own, which reads the answer and reports to the inbox.
 
 mod connection;
-mod crew;
 mod events;
 mod exchange;
 mod listen;
 mod refusal;
 mod remote;
+mod threads;
 
 pub use remote::Remote;

@@ -1,6 +1,6 @@
 //! What outlives a connection to a remote server: its address, sockets and credentials.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::connection::Connection;
@@ -9,6 +9,7 @@ use crate::config::{HttpConfig, HttpFlavor, Paths, ServerConfig};
 use crate::net::{Cancel, Client, Request, Response, Url, UrlError};
 use crate::oauth::{Account, Bearer, Challenge};
 use crate::protocol::{Failure, Kind};
+use crate::sync::Locked;
 use crate::upstream::transport::{Fault, Inbox, Transport};
 
 pub const EVENT_STREAM: &str = "text/event-stream";
@@ -17,6 +18,10 @@ pub const JSON_OR_EVENTS: &str = "application/json, text/event-stream";
 /// A longer `Retry-After` is passed on to the caller, who may have better things to do.
 const MAX_PATIENCE: Duration = Duration::from_secs(5);
 const MAX_BUSY_RETRIES: usize = 2;
+/// To the tokens that another process left, and then to our own.
+const MAX_TOKEN_CHANGES: usize = 2;
+/// The longest that a `Retry-After` holds off connecting.
+const MAX_ABSENCE: Duration = Duration::from_secs(300);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Remote(Result<Arc<Endpoint>, UrlError>);
@@ -34,6 +39,7 @@ impl Remote {
                 client,
                 max_message_bytes: config.max_message_bytes,
                 max_concurrency: config.max_concurrency,
+                unwelcome: Mutex::default(),
             })
         }))
     }
@@ -41,6 +47,11 @@ impl Remote {
     /// Nothing is sent until the first message.
     pub fn connect(&self, inbox: Arc<dyn Inbox>) -> Result<Box<dyn Transport>, Fault> {
         let endpoint = self.endpoint().map_err(|failure| Fault::Unreachable(failure.message))?;
+        if let Some((until, detail)) = &*endpoint.unwelcome.locked()
+            && let Some(wait) = until.checked_duration_since(Instant::now())
+        {
+            return Err(Fault::Busy { detail: detail.clone(), retry_after: Some(wait) });
+        }
         Ok(Box::new(Connection::new(endpoint.clone(), inbox)))
     }
 
@@ -88,6 +99,8 @@ pub struct Endpoint {
     headers: Vec<(String, String)>,
     client: Client,
     account: Option<Account>,
+    /// Until when the server wants no new connection, and how it said so.
+    unwelcome: Mutex<Option<(Instant, String)>>,
 }
 
 impl Endpoint {
@@ -97,21 +110,23 @@ impl Endpoint {
     }
 
     /// Sends `request` with our token. It is sent again only after a status which says that it
-    /// was not run: once with a renewed token, and twice after a short `Retry-After`.
+    /// was not run: with a newer token, or after a short `Retry-After`.
     pub fn send(&self, request: Request, cancel: &Cancel) -> Result<Response, Fault> {
-        let mut request = request.cancel(cancel);
+        let (mut request, started) = (request.cancel(cancel), Instant::now());
         let mut bearer = self.account.as_ref().and_then(Account::bearer);
-        let (mut renewed, mut busy_retries) = (false, 0);
+        let (mut token_changes, mut busy_retries) = (0, 0);
         loop {
             request = authorized(request, bearer.as_ref());
             let response = self.client.send(&request).map_err(refusal::from_network)?;
             if let Some((account, challenge)) = self.challenged(&response) {
                 response.discard();
-                if renewed {
+                if token_changes == MAX_TOKEN_CHANGES
+                    || bearer.as_ref().is_some_and(|bearer| bearer.was_minted_since(started))
+                {
                     return Err(refusal::from_oauth(account.rejected(&challenge)));
                 }
                 bearer = Some(account.recover(bearer.as_ref(), &challenge).map_err(refusal::from_oauth)?);
-                renewed = true;
+                token_changes += 1;
             } else if matches!(response.status(), 429 | 503)
                 && busy_retries < MAX_BUSY_RETRIES
                 && let Some(wait) = response.retry_after().filter(|wait| *wait <= MAX_PATIENCE)
@@ -123,6 +138,12 @@ impl Endpoint {
                 return Ok(response);
             }
         }
+    }
+
+    pub fn keep_away(&self, wait: Duration, detail: &str) {
+        let wait = wait.min(MAX_ABSENCE);
+        let detail = format!("{detail}; it is left alone for {} s, as its Retry-After asks", wait.as_secs());
+        *self.unwelcome.locked() = Some((Instant::now() + wait, detail));
     }
 
     /// For a goodbye: starts no refresh, which an exiting daemon could leave half done.

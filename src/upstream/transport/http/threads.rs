@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::thread;
 use std::time::Duration;
+
+use crate::sync::{self, Locked};
 
 const LINGER: Duration = Duration::from_secs(30);
 
@@ -13,7 +13,7 @@ type Task = Box<dyn FnOnce() + Send>;
 
 /// A task never waits for another: it gets an idle thread or a new one. Callers bound their number.
 #[derive(Clone, Default)]
-pub struct Crew(Arc<Shared>);
+pub struct Threads(Arc<Shared>);
 
 #[derive(Default)]
 struct Shared {
@@ -31,7 +31,7 @@ struct State {
     dismissed: bool,
 }
 
-impl Crew {
+impl Threads {
     pub fn run(&self, task: impl FnOnce() + Send + 'static) -> io::Result<()> {
         let mut state = self.state();
         if state.idle > state.tasks.len() {
@@ -40,8 +40,8 @@ impl Crew {
             self.0.work.notify_one();
             return Ok(());
         }
-        let crew = self.clone();
-        thread::Builder::new().name("http".into()).spawn(move || crew.serve(Box::new(task)))?;
+        let pool = self.clone();
+        sync::spawn("http", move || pool.serve(Box::new(task)))?;
         state.threads += 1;
         Ok(())
     }
@@ -58,8 +58,8 @@ impl Crew {
 
     fn serve(&self, first: Task) {
         for task in [first].into_iter().chain(std::iter::from_fn(|| self.next_task())) {
-            // The panic hook has logged it, and the call that it cost will time out.
-            let _ = panic::catch_unwind(AssertUnwindSafe(task));
+            // A panic costs its call, which times out, and not the count of threads.
+            sync::contain(task);
         }
         self.state().threads -= 1;
         self.0.gone.notify_all();
@@ -75,6 +75,6 @@ impl Crew {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.state.locked()
     }
 }
