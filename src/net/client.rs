@@ -110,7 +110,8 @@ pub struct Client(Arc<Pool>);
 struct Pool {
     tls: Arc<Tls>,
     proxies: Proxies,
-    idle: Mutex<Vec<Lane>>,
+    /// The lane that has rested longest comes first, with the time of its last use.
+    idle: Mutex<Vec<(Instant, Lane)>>,
 }
 
 /// An agent that serves one request at a time, so that its connections know whose terms apply.
@@ -188,7 +189,7 @@ impl Client {
     }
 
     fn lease(&self, url: &Url) -> Lease {
-        let idle = self.idle().pop();
+        let idle = self.idle().pop().map(|(_, lane)| lane);
         let lane = idle.unwrap_or_else(|| {
             let line = Arc::<Line>::default();
             Lane { agent: wire::agent(self.0.tls.clone(), self.0.proxies.clone(), line.clone()), line }
@@ -196,7 +197,7 @@ impl Client {
         Lease { lane, client: self.clone(), url: url.clone() }
     }
 
-    fn idle(&self) -> MutexGuard<'_, Vec<Lane>> {
+    fn idle(&self) -> MutexGuard<'_, Vec<(Instant, Lane)>> {
         self.0.idle.locked()
     }
 }
@@ -240,8 +241,12 @@ impl Drop for Lease {
     fn drop(&mut self) {
         self.line.hang_up();
         let mut idle = self.client.idle();
+        let now = Instant::now();
+        // Those that a burst of requests left behind would keep their sockets and buffers for ever.
+        let stale = idle.partition_point(|(used, _)| now - *used > wire::MAX_IDLE);
+        idle.drain(..stale);
         if idle.len() < MAX_IDLE_AGENTS {
-            idle.push(self.lane.clone());
+            idle.push((now, self.lane.clone()));
         }
     }
 }

@@ -27,7 +27,7 @@ const INPUT_BUFFER: usize = MAX_HEAD + 1024;
 /// Also the longest request header.
 const OUTPUT_BUFFER: usize = 32 * 1024;
 /// Under the 60 s after which common load balancers drop an idle connection.
-const MAX_IDLE: Duration = Duration::from_secs(55);
+pub(super) const MAX_IDLE: Duration = Duration::from_secs(55);
 /// Node and uvicorn close an idle connection after 5 s. A request that crossed their goodbye
 /// could not be told from one that ran, so a connection of about that age is not used.
 const CLOSING_TIME: Range<Duration> = Duration::from_millis(4500)..Duration::from_millis(6500);

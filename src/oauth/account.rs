@@ -217,8 +217,13 @@ impl Account {
     /// are bound to the one that the entry has when we first see them.
     fn check_binding(&self) -> Result<(), String> {
         match self.files.read_binding() {
-            Some(binding) if binding.server_url == self.server_url() => Ok(()),
-            Some(binding) => Err(format!("the stored login is for {}", binding.server_url)),
+            Some(binding) if binding.server_url != self.server_url() => {
+                Err(format!("the stored login is for {}", binding.server_url))
+            }
+            Some(binding) if !self.needs_person() && !binding.is_as_configured(&self.config) => {
+                Err("the stored token is for another client or scope".into())
+            }
+            Some(_) => Ok(()),
             None if self.is_configured => {
                 let binding = Binding { server_url: self.server_url(), ..Binding::default() };
                 if let Err(error) = self.files.write_binding(binding) {

@@ -9,7 +9,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+use super::scope::Scope;
 use super::tokens::{Document, Tokens, string};
+use crate::config::OAuthConfig;
 use crate::protocol::{Failure, Kind};
 use crate::store;
 
@@ -49,6 +51,13 @@ pub struct Binding {
     pub configured_client: Option<String>,
     /// The client file's id at the time. Another there means that someone else has logged in since.
     pub stored_client: Option<String>,
+}
+
+impl Binding {
+    pub fn is_as_configured(&self, config: &OAuthConfig) -> bool {
+        self.configured_client == config.client_id
+            && Scope::of(self.requested_scope.as_deref()).covers(&Scope::of(config.scope.as_deref()))
+    }
 }
 
 /// Held across reading, refreshing and writing. Dropping it lets the next process in.

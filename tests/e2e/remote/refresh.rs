@@ -199,6 +199,10 @@ fn client_credentials_need_no_person() {
     assert_eq!((&*grant.form()["grant_type"], &*grant.form()["scope"]), ("client_credentials", "read"));
     assert_eq!(grant.headers.get("authorization"), Some("Basic cm9ib3Q6YSUzQWIlMjBj"));
 
+    home.entry("api", json!({"oauth": {"client_id": "successor"}})).ctl(&["reload"]).ok();
+    assert_echoes(&home);
+    assert_eq!(provider.requests("/as/token")[2].form()["client_id"], "successor");
+
     provider.fault(|r| (r.path == "/as/token").then(|| Reply::json(401, json!({"error": "invalid_client"}))));
     assert_mentions(connect_error(&provider.home(keys)), &["invalid_client", "`oauth.client_id`"]);
 }

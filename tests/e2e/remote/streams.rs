@@ -151,6 +151,40 @@ fn the_get_stream_is_taken_up_again_and_brings_changes() {
     wait_until("the new tool is listed", || home.tool_names().contains(&"mcp_api_newer".to_owned()));
 }
 
+#[test]
+fn a_stateless_server_is_listened_to_again_when_its_stream_drops() {
+    let listens = Counter::default();
+    let mock = service(move |request| {
+        let message = request.json();
+        let result = match message["method"].as_str()? {
+            "server/discover" => {
+                json!({"supportedVersions": [STATELESS_REVISION], "capabilities": {"tools": {"listChanged": true}}})
+            }
+            "tools/list" if listens.get() > 1 => {
+                json!({"tools": [{"name": "newer", "inputSchema": {"type": "object"}}]})
+            }
+            "subscriptions/listen" => {
+                let params = json!({"_meta": {"io.modelcontextprotocol/subscriptionId": message["id"]}});
+                let [acknowledged, changed] = ["subscriptions/acknowledged", "tools/list_changed"].map(|name| json!({"jsonrpc": "2.0", "method": format!("notifications/{name}"), "params": params}));
+                let is_first = listens.bump() == 1;
+                return Some(Reply::stream(move |stream| {
+                    write!(stream, "id: 1\ndata: {acknowledged}\n\n")?;
+                    if is_first {
+                        Ok(())
+                    } else {
+                        write!(stream, "data: {changed}\n\n").and_then(|()| hold(stream))
+                    }
+                }));
+            }
+            _ => return None,
+        };
+        Some(Reply::json(200, result_for(&message, result)))
+    });
+    let home = home_for(&mock, json!({}));
+    wait_until("the new tool is listed", || home.tool_names().contains(&"mcp_api_newer".to_owned()));
+    assert!(gets(&mock).is_empty(), "this revision resumes nothing");
+}
+
 /// An HTTP+SSE server at `/mcp` that announces `endpoint`, and the stream that it answers on.
 fn legacy(endpoint: &str) -> (Mock, Arc<Mutex<Option<TcpStream>>>) {
     let (endpoint, open) = (endpoint.to_owned(), Arc::new(Mutex::new(None::<TcpStream>)));

@@ -172,6 +172,15 @@ fn plain_http_is_relayed_by_the_proxy_with_its_login() {
 }
 
 #[test]
+fn a_proxy_may_itself_be_on_https() {
+    let authority = Authority::new();
+    let proxy = serve_tls(&authority.issue("localhost"), None);
+    let home =
+        home_at(proxy, &authority, json!({"url": format!("http://{FAR_HOST}/mcp"), "ssl_verify": "ca.pem"}));
+    assert_echoes(home.set_env("HTTP_PROXY", format!("https://localhost:{proxy}")).start());
+}
+
+#[test]
 fn https_is_tunnelled_and_a_refusing_proxy_is_named() {
     let authority = Authority::new();
     let port = serve_tls(&authority.issue(FAR_HOST), None);

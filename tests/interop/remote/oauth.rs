@@ -124,8 +124,11 @@ fn we_use_and_refresh_the_login_of_hermes_agent() {
     let home = Home::new();
     let site = Site::start(&home);
     home.start().wait_state("api", "needs_login");
-    // With a display, Hermes Agent opens `$BROWSER`.
-    assert_is_user(hermes(home.set_env("DISPLAY", ":none"), &["--login"]));
+    let login = hermes(&home, &["--login"]);
+    wait_until("Hermes Agent waits for the redirect", || login.stderr().contains("paste the redirect URL"));
+    let url = login.stderr().split_whitespace().find(|word| word.starts_with("http://")).unwrap().to_owned();
+    run(home.command(home.path("browser")).arg(url)).ok();
+    assert_is_user(login);
     assert_eq!(whoami(&home), "user");
     site.revoke();
     assert_eq!(whoami(&home), "user");

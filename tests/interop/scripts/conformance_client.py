@@ -91,8 +91,8 @@ def run() -> None:
                 ctl("call", name, "region=here")
     elif SCENARIO == "http-standard-headers":
         call("test_headers")
-        ctl("read", "s", ctl("resources", "s")[0]["uri"])
-        ctl("prompt", "s", ctl("prompts", "s")[0]["name"])
+        ctl("read", "s", ctl("resources", "s")["resources"][0]["uri"])
+        ctl("prompt", "s", ctl("prompts", "s")["prompts"][0]["name"])
 
 
 configure()

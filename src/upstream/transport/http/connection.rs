@@ -9,7 +9,7 @@ use super::remote::Endpoint;
 use super::threads::Threads;
 use crate::log;
 use crate::net::{Cancel, Request, Url};
-use crate::protocol::{Era, Revision};
+use crate::protocol::{Era, Json, Message, Revision};
 use crate::sync::Locked;
 use crate::upstream::transport::{CallId, Fault, Inbox, Outgoing, Transport};
 
@@ -82,10 +82,6 @@ impl Transport for Connection {
         let link = &self.0;
         let body = message.body.to_buf();
         let purpose = Purpose::of(message.role, body.view());
-        if purpose == Purpose::Cancellation && message.revision.is_some_and(|r| r.era() == Era::Modern) {
-            // In this era, closing the response has said it.
-            return Ok(());
-        }
         let cancel = Cancel::default();
         let mut state = link.state();
         let ticket = state.admit(purpose.id(), &cancel, link.endpoint.max_concurrency)?;
@@ -225,6 +221,13 @@ impl Link {
     /// From here on, abandoning the call does not cut its socket.
     pub fn finish(&self, ticket: Ticket) {
         self.state().flights.remove(&ticket);
+    }
+
+    /// Hands over a message or batch. Other JSON is some server's heartbeat.
+    pub fn pass_on(&self, json: Json, via: Option<CallId>) {
+        if json.is_array() || Message::read(json).is_ok() {
+            self.inbox.received(json, via);
+        }
     }
 
     /// Reports that a message got no answer.

@@ -56,10 +56,9 @@ impl Events {
     }
 }
 
-/// The message or batch in an event. Heartbeats and events of other names hold none.
+/// The JSON in an event, unless the event has a name that is not MCP's.
 pub fn message_in(event: &mut Event) -> Option<Json<'_>> {
-    let json = Json::from_bytes(&mut event.data).ok().filter(|_| event.name == "message")?;
-    (json.is_object() || json.is_array()).then_some(json)
+    Json::from_bytes(&mut event.data).ok().filter(|_| event.name == "message")
 }
 
 /// How long to wait before taking a stream up again.

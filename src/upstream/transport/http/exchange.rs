@@ -9,11 +9,11 @@ use super::listen::NoStream;
 use super::refusal::{self, MAX_EXPLANATION, Session};
 use super::remote::{EVENT_STREAM, JSON_OR_EVENTS};
 use crate::config::HttpFlavor;
-use crate::log;
 use crate::net::{Cancel, Reply, Request, Response};
 use crate::protocol::sse::Bookmark;
 use crate::protocol::{Era, Json, JsonBuf, Message, Revision, RpcError};
 use crate::upstream::transport::{CallId, Fault, Role};
+use crate::{log, sync};
 
 /// Requests have none: whoever waits for one abandons it.
 const ONE_WAY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -27,7 +27,6 @@ pub enum Purpose {
     Initialize(CallId),
     Request(CallId),
     Initialized,
-    Cancellation,
     OneWay,
 }
 
@@ -37,11 +36,10 @@ impl Purpose {
             Role::Request { id, method: "server/discover" } => Self::Discover(id),
             Role::Request { id, method: "initialize" } => Self::Initialize(id),
             Role::Request { id, .. } => Self::Request(id),
-            Role::OneWay => match body.get_str("method").as_deref() {
-                Some("notifications/initialized") => Self::Initialized,
-                Some("notifications/cancelled") => Self::Cancellation,
-                _ => Self::OneWay,
-            },
+            Role::OneWay if body.get_str("method").as_deref() == Some("notifications/initialized") => {
+                Self::Initialized
+            }
+            Role::OneWay => Self::OneWay,
         }
     }
 
@@ -52,7 +50,7 @@ impl Purpose {
     pub fn id(self) -> Option<CallId> {
         match self {
             Self::Discover(id) | Self::Initialize(id) | Self::Request(id) => Some(id),
-            Self::Initialized | Self::Cancellation | Self::OneWay => None,
+            Self::Initialized | Self::OneWay => None,
         }
     }
 }
@@ -69,7 +67,9 @@ pub struct Exchange {
 
 impl Exchange {
     pub fn run(self) {
-        if let Err(fault) = self.start().and_then(|()| self.post())
+        let outcome = sync::contain(|| self.start().and_then(|()| self.post()));
+        if let Err(fault) =
+            outcome.unwrap_or_else(|| Err(Fault::Lost("an internal error; see the log".into())))
             && !self.cancel.is_cancelled()
         {
             if let (Fault::Busy { detail, retry_after: Some(wait) }, true) =
@@ -239,7 +239,7 @@ impl Exchange {
                 Ok(true)
             }
             None => {
-                self.link.inbox.received(json, self.purpose.id());
+                self.link.pass_on(json, self.purpose.id());
                 Ok(false)
             }
         }

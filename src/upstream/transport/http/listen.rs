@@ -122,7 +122,7 @@ impl Link {
     fn relay(&self, events: &mut Events) -> Fault {
         loop {
             match events.next().as_mut().map(events::message_in) {
-                Ok(Some(message)) => self.inbox.received(message, None),
+                Ok(Some(message)) => self.pass_on(message, None),
                 Ok(None) => {}
                 Err(fault) => return fault.clone(),
             }

@@ -58,7 +58,7 @@ impl Threads {
 
     fn serve(&self, first: Task) {
         for task in [first].into_iter().chain(std::iter::from_fn(|| self.next_task())) {
-            // A panic costs its call, which times out, and not the count of threads.
+            // A thread that died of a panic would still be counted.
             sync::contain(task);
         }
         self.state().threads -= 1;
