@@ -22,11 +22,16 @@ use crate::{log, text};
 
 /// Applies a config, at start and at each reload. Logs and returns the warnings about its files.
 pub fn configure(paths: &Paths, config: &Config) -> Vec<String> {
-    text::set_secrets(config.secrets.iter().chain(&token_files::secrets(paths)));
+    learn_secrets(paths, config);
     audit::open(config.settings.audit_log.as_deref());
     let warnings = permissions::check(paths, config);
     for warning in &warnings {
         log::warn!("{warning}");
     }
     warnings
+}
+
+/// Has redaction know the values of the config's credentials and of the stored tokens.
+pub fn learn_secrets(paths: &Paths, config: &Config) {
+    text::set_secrets(config.secrets.iter().chain(&token_files::secrets(paths)));
 }
