@@ -43,6 +43,8 @@ struct State {
     leg: Option<Leg>,
     /// Questions that a modern client has yet to answer.
     questions: Vec<Question>,
+    /// Requests of ours that a legacy client has been sent for this call.
+    asked: Vec<QuestionId>,
     /// The `requestState` that it is parked under.
     ticket: Option<String>,
     /// The outcome of a call that ended while it was parked.
@@ -56,6 +58,17 @@ struct Leg {
     progress_token: Option<JsonBuf>,
     outlet: Arc<dyn Outlet>,
     session: Arc<Session>,
+}
+
+impl Leg {
+    /// Cancels a request of ours, unless the client has answered it.
+    fn withdraw(&self, id: QuestionId) {
+        if self.session.state().questions.remove(&id).is_some() {
+            let params =
+                Object::new().with("requestId", id.0).with("reason", "the answer is no longer needed");
+            self.outlet.send(message::notification("notifications/cancelled", params));
+        }
+    }
 }
 
 /// Starts the call, or takes up the parked one that the request continues.
@@ -118,8 +131,10 @@ impl Exchange {
             drop(state);
             return self.gateway.parking.call_ended(&ticket, is_worth_keeping);
         };
+        let asked = std::mem::take(&mut state.asked);
         drop(state);
         leg.session.forget(self);
+        asked.into_iter().for_each(|question| leg.withdraw(question));
         match outcome {
             Outcome::Result(result) => self.deliver(leg, Ok(result)),
             Outcome::Failed(failure) => self.deliver(leg, Err(failure)),
@@ -171,7 +186,9 @@ impl Exchange {
         let request = message::request(id.0, question.topic.method(), params).to_buf();
         leg.session.watcher.expect_completion(question.params.view());
         leg.session.state().questions.insert(id, question);
-        if !leg.outlet.send(request.view().into_draft()) {
+        self.state.locked().asked.push(id);
+        let is_mute = leg.session.state().is_mute;
+        if is_mute || !leg.outlet.send(request.view().into_draft()) {
             let question = leg.session.state().questions.remove(&id);
             question.into_iter().for_each(|question| question.answer(Err(unaskable("its stream is closed"))));
         }
@@ -270,11 +287,7 @@ impl Caller for Exchange {
             return;
         };
         drop(state);
-        if leg.session.state().questions.remove(&id).is_some() {
-            let params =
-                Object::new().with("requestId", id.0).with("reason", "the answer is no longer needed");
-            leg.outlet.send(message::notification("notifications/cancelled", params));
-        }
+        leg.withdraw(id);
     }
 }
 

@@ -38,6 +38,8 @@ pub struct State {
     open: Vec<(JsonBuf, Open)>,
     /// Requests of ours that the client has yet to answer.
     pub questions: BTreeMap<QuestionId, Question>,
+    /// The client has stopped sending, so it can be asked nothing.
+    pub is_mute: bool,
     is_closed: bool,
 }
 
@@ -105,8 +107,13 @@ impl Session {
             capabilities: Arc::default(),
             log_level: Some(LogLevel::Info),
         };
-        let state =
-            Mutex::new(State { peer, open: Vec::new(), questions: BTreeMap::new(), is_closed: false });
+        let state = Mutex::new(State {
+            peer,
+            open: Vec::new(),
+            questions: BTreeMap::new(),
+            is_mute: false,
+            is_closed: false,
+        });
         Arc::new(Session { gateway: Arc::clone(gateway), door, watcher: Watcher::new(None), state })
     }
 
@@ -215,6 +222,7 @@ impl Session {
     pub fn wind_down(&self) {
         self.watcher.close();
         self.cancel_where(|_, open| matches!(open, Open::Listen(_)));
+        self.state().is_mute = true;
         let questions = std::mem::take(&mut self.state().questions);
         for question in questions.into_values() {
             question.answer(Err(RpcError::new(code::INTERNAL_ERROR, "the client has gone")));

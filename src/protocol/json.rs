@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::de::IgnoredAny;
+use serde::de::{IgnoredAny, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
@@ -81,9 +81,14 @@ impl<'a> Json<'a> {
         self.0.parse().ok()
     }
 
+    /// Half of a surrogate pair, which JavaScript makes by cutting a string, reads as U+FFFD.
     pub fn as_str(self) -> Option<Cow<'a, str>> {
         let inner = self.0.strip_prefix('"')?.strip_suffix('"')?;
-        if inner.contains('\\') { self.parse::<String>().ok().map(Cow::Owned) } else { Some(inner.into()) }
+        if inner.contains('\\') {
+            self.parse().ok().map(|Lossy(text)| Cow::Owned(text))
+        } else {
+            Some(inner.into())
+        }
     }
 
     /// An object's members in order; nothing for any other value.
@@ -134,6 +139,37 @@ impl<'a> Json<'a> {
             (!value.is_empty()).then_some(Json(value))
         })
     }
+}
+
+/// A string read as bytes, which serde_json allows to hold lone surrogates.
+struct Lossy(String);
+
+impl<'de> Deserialize<'de> for Lossy {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_bytes(Lossy(String::new()))
+    }
+}
+
+impl Visitor<'_> for Lossy {
+    type Value = Lossy;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a string")
+    }
+
+    fn visit_bytes<E>(mut self, bytes: &[u8]) -> Result<Lossy, E> {
+        for chunk in bytes.utf8_chunks() {
+            self.0.push_str(chunk.valid());
+            // A surrogate is three invalid bytes, of which only the first is this one.
+            self.0.extend(chunk.invalid().starts_with(&[0xED]).then_some(char::REPLACEMENT_CHARACTER));
+        }
+        Ok(self)
+    }
+}
+
+/// The members that text which is not quite JSON seems to have, as far as its brackets and quotes tell.
+pub(super) fn apparent_members(text: &str) -> impl Iterator<Item = (Cow<'_, str>, &str)> {
+    Json(text).members().map(|(key, value)| (key, value.0))
 }
 
 /// The length of the valid value that `bytes` starts with, or 0 at a closing bracket.
@@ -299,6 +335,12 @@ mod tests {
     fn the_last_of_a_repeated_key_counts_however_it_is_spelt() {
         let json = JsonBuf::from_text(r#"{"name":"a","n\u0061me":"b"}"#).unwrap();
         assert_eq!(json.view().get_str("name").unwrap(), "b");
+    }
+
+    #[test]
+    fn half_of_a_surrogate_pair_is_replaced() {
+        let json = JsonBuf::from_text(r#""a\ud83d b\ud83d\ude00\ude00""#).unwrap();
+        assert_eq!(json.view().as_str().unwrap(), "a\u{fffd} b\u{1f600}\u{fffd}");
     }
 
     #[test]

@@ -9,6 +9,7 @@ mod level;
 mod lines;
 pub mod message;
 mod revision;
+pub mod salvage;
 pub mod sse;
 pub mod stateless;
 pub mod translate;

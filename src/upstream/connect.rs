@@ -11,7 +11,7 @@ use super::link::{Link, NoResult};
 use super::listing::Fetched;
 use super::server::Setup;
 use super::transport::{Fault, Inbox, Stdio, Transport};
-use crate::config::{self, Bundled, StdioConfig};
+use crate::config::{self, Bundled, ProtocolChoice, StdioConfig};
 use crate::process::{Launch, Program};
 use crate::protocol::{Era, List, Object};
 use crate::security::{environment, osv};
@@ -166,7 +166,13 @@ impl Connector {
             HandshakeError::NoResult(method, NoResult::Loop) => {
                 ConnectError::Blocked(link.explain(method, &NoResult::Loop))
             }
-            HandshakeError::NoResult(method, why) => ConnectError::Failed(link.explain(method, &why)),
+            HandshakeError::NoResult(method, why) => {
+                let is_pinned =
+                    self.setup.config.protocol != ProtocolChoice::Auto && method != List::Tools.method();
+                ConnectError::Failed(
+                    link.explain(method, &why) + if is_pinned { "; check `protocol`" } else { "" },
+                )
+            }
             HandshakeError::NoSharedRevision(theirs) => ConnectError::Failed(format!(
                 "it speaks no MCP revision that fits (it offers {theirs}); check `protocol`, or upgrade it or hermesd"
             )),

@@ -9,6 +9,7 @@ use super::server::Shared;
 use super::transport::{CallId, Fault, Inbox};
 use super::worker::Event;
 use super::{Ending, Method, News, Notice, Server};
+use crate::protocol::salvage::unreadable;
 use crate::protocol::{Era, Json, JsonBuf, LogLevel, Message, Object, RpcError, code, meta};
 use crate::{log, text};
 
@@ -71,7 +72,12 @@ impl Server {
             Ok(Message::Request { id, method, params }) => {
                 self.receive_request(link, id, &method, params, via)
             }
-            Err(_) => self.stderr.skipped_output(json.text().as_bytes()),
+            Err(wrong) => match call_id(wrong.id)
+                .filter(|_| json.get("jsonrpc").is_some() && json.get("method").is_none())
+            {
+                Some(id) => self.receive_response(link, id, Err(unreadable(wrong.error.message))),
+                None => self.stderr.skipped_output(json.text().as_bytes()),
+            },
         }
     }
 
@@ -104,6 +110,11 @@ impl Server {
             self.nudge(&mut shared);
         }
         self.advance(shared);
+        let outcome = outcome.and_then(|result| {
+            Some(result)
+                .filter(|result| result.is_object())
+                .ok_or_else(|| unreadable("its result is not an object"))
+        });
         match asks {
             Some(result) => self.pass_questions_through(call, result),
             None => call.finish(outcome.map_or_else(Ending::Error, Ending::Result)),

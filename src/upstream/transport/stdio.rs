@@ -13,6 +13,7 @@ use super::{CallId, Fault, Inbox, Outgoing, Role, Transport};
 use crate::log::ServerStderr;
 use crate::outbox::{MAX_BACKLOG_BYTES, Outbox, SendError};
 use crate::process::{self, Launch, Tree};
+use crate::protocol::salvage::salvage;
 use crate::protocol::{InvalidJson, Json, LineError, LineReader, Revision};
 use crate::sync::{self, Locked};
 use crate::sys::fd;
@@ -171,7 +172,13 @@ impl Reader {
             Err(InvalidJson::Encoding(_)) => {
                 self.deliver(&mut String::from_utf8_lossy(line).into_owned().into_bytes())
             }
-            Err(InvalidJson::Syntax(_)) => self.stderr.skipped_output(line),
+            Err(InvalidJson::Syntax(_)) => match str::from_utf8(line).ok().and_then(salvage) {
+                Some((noise, message)) => {
+                    self.stderr.skipped_output(noise.as_bytes());
+                    self.inbox.received(message.view(), None);
+                }
+                None => self.stderr.skipped_output(line),
+            },
         }
     }
 }

@@ -1,0 +1,58 @@
+//! Getting what can be got from a line that is not JSON, so that its caller need not wait for a timeout.
+
+use super::json::apparent_members;
+use super::{JsonBuf, Message, RpcError, code, message};
+
+/// How many places in a line are tried as the start of a message.
+const MAX_STARTS: usize = 8;
+
+/// The noise that a line starts with, and the message after it. If that is a response which cannot
+/// be read, an error for the same request stands in for it.
+pub fn salvage(line: &str) -> Option<(&str, JsonBuf)> {
+    line.match_indices("{\"").take(MAX_STARTS).find_map(|(start, _)| {
+        let (noise, rest) = line.split_at(start);
+        let member = |name| apparent_members(rest).find(|(key, _)| key == name).map(|(_, value)| value);
+        // Without this mark it could be anything, such as a log line that quotes an id.
+        member("jsonrpc")?;
+        let why = match JsonBuf::from_text(rest) {
+            Ok(json) => return Message::read(json.view()).is_ok().then_some((noise, json)),
+            Err(why) => why,
+        };
+        let is_response = noise.is_empty() && member("method").is_none();
+        let id = JsonBuf::from_text(member("id").filter(|_| is_response)?).ok()?;
+        Some((noise, message::error(id, &unreadable(why)).to_buf()))
+    })
+}
+
+pub fn unreadable(why: impl std::fmt::Display) -> RpcError {
+    RpcError::new(code::INTERNAL_ERROR, format!("the server's answer cannot be read: {why}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn a_message_is_found_behind_noise_and_a_broken_answer_becomes_an_error() {
+        let message = r#"{"jsonrpc":"2.0","id":1,"result":{}}"#;
+        let line = format!("50%| {{\"a\"{message}");
+        assert_eq!(salvage(&line), Some(("50%| {\"a\"", JsonBuf::from_text(message).unwrap())));
+
+        let (_, stand_in) = salvage(r#"{"result":{"x":NaN},"jsonrpc":"2.0","id":7}"#).unwrap();
+        assert_eq!(stand_in.view().get("id").unwrap().text(), "7");
+        assert!(stand_in.view().get("error").is_some());
+        assert_eq!(salvage(r#"{"level":"info","id":7,"x":NaN}"#), None);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), ..ProptestConfig::default() })]
+
+        #[test]
+        fn whatever_is_salvaged_is_a_message(line in r#"\{"jsonrpc":("2.0",|"id":1,|"result":|[\[\]{}",:\\é ]){0,12}"#) {
+            prop_assert!(salvage(&line).is_none_or(|(_, json)| Message::read(json.view()).is_ok()));
+        }
+    }
+}
