@@ -137,7 +137,7 @@ fn tools_query(route: &Route) -> Result<api::tools::Query, Failure> {
         toolset,
         search,
         profile,
-        format: route.parameter("format").map(str::parse).transpose()?,
+        format: Some(route.parameter("format").unwrap_or("mcp").parse()?),
     })
 }
 

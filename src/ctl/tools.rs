@@ -36,11 +36,11 @@ fn list(context: &Context, mut args: Args) -> Outcome {
         toolset: args.optional_word()?,
         search: args.value("search").map(str::to_owned),
         profile: args.value("profile").map(str::to_owned),
-        format: args.value("format").map(str::parse).transpose()?,
+        format: args.value("format").or(context.json.then_some("mcp")).map(str::parse).transpose()?,
     };
     args.finish()?;
     let listing: Listing = decode(&context.mcp()?.request("hermesd/tools", &query)?)?;
-    if context.json || query.format.is_some() {
+    if query.format.is_some() {
         context.print_json(&listing.tools);
     } else if listing.tools.view().items().next().is_none() {
         context.note(if query.search.is_some() { "No tool matches." } else { "There are no tools." });

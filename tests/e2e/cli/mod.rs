@@ -4,6 +4,7 @@ mod call;
 mod control;
 mod daemon;
 mod listing;
+mod manual;
 mod pty;
 mod serve;
 mod terminal;
