@@ -3,6 +3,7 @@
 mod blocking;
 mod builtin;
 mod job;
+mod plan;
 mod principal;
 mod relay;
 mod resolve;

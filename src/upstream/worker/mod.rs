@@ -1,5 +1,8 @@
 //! A server's worker thread: it keeps the deadlines, follows the lifecycle and sends out errands.
 
+mod errands;
+mod reports;
+
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,18 +11,17 @@ use crossbeam_channel::{Receiver, Sender};
 
 use super::cache::Cache;
 use super::calls::Call;
-use super::connect::{ConnectError, Connected, Connector};
-use super::lifecycle::{Attempt, Lifecycle};
-use super::link::{Link, NoResult};
-use super::listing::Fetched;
+use super::connect::{ConnectError, Connected};
+use super::lifecycle::Lifecycle;
+use super::link::Link;
 use super::transport::{CallId, Fault};
-use super::upkeep::{Chore, Upkeep, Wants};
-use super::{Listing, Report, Server, State, Status};
+use super::upkeep::Upkeep;
+use super::{Server, Status};
 use crate::config::Start;
-use crate::protocol::{Catalog, Era, List, Object};
+use crate::protocol::{Catalog, List};
 use crate::{log, sync, text};
+use errands::{Errand, Outcome};
 
-const PING_PATIENCE: Duration = Duration::from_secs(30);
 /// How soon to try again when no thread could be started for an errand.
 const OUT_OF_THREADS_PAUSE: Duration = Duration::from_secs(1);
 
@@ -45,23 +47,6 @@ pub enum Launch {
     AsConfigured,
     /// Even a lazy server.
     Now,
-}
-
-pub enum Outcome {
-    Connected(Box<Result<Connected, ConnectError>>),
-    Refreshed {
-        link: Arc<Link>,
-        fetched: Box<Result<Fetched, NoResult>>,
-        announced: Vec<List>,
-        waiters: Vec<Sender<()>>,
-    },
-    Pinged(Arc<Link>, Result<(), NoResult>),
-    Done,
-}
-
-enum Errand {
-    Connecting(Arc<Connector>),
-    Other,
 }
 
 pub struct Worker {
@@ -143,90 +128,6 @@ impl Worker {
         shared.alarm
     }
 
-    /// Starts the errand that is due, or tells when one will be.
-    fn send_errand(&mut self, now: Instant) -> Option<Instant> {
-        if self.errand.is_some() {
-            return None;
-        }
-        if now < self.no_errand_before {
-            return Some(self.no_errand_before);
-        }
-        if let Some(link) = self.closing.last().cloned() {
-            if self.start_errand(Errand::Other, silently(move || link.transport().wait_closed())) {
-                self.closing.pop();
-            }
-        } else if let Some((link, upkeep)) = &mut self.current {
-            let link = Arc::clone(link);
-            let is_watched = !self.server.subscriptions.is_empty();
-            let chore = upkeep.next(&mut self.server.shared(), is_watched, now);
-            match chore {
-                Ok(chore) => self.do_chore(link, chore, now),
-                Err(later) => return Some(later),
-            }
-        } else if let Some(attempt) = self.lifecycle.begin(now) {
-            self.connect(attempt);
-        } else {
-            return self.lifecycle.next_attempt();
-        }
-        self.errand.is_none().then_some(now)
-    }
-
-    fn start_errand(&mut self, errand: Errand, work: impl FnOnce() -> Outcome + Send + 'static) -> bool {
-        let server = Arc::clone(&self.server);
-        let started = sync::spawn("errand", move || server.tell_worker(Event::Returned(sync::contain(work))));
-        match &started {
-            Ok(()) => self.errand = Some(errand),
-            Err(error) => {
-                log::error!(server: self.server.name, "cannot start a thread: {error}");
-                self.no_errand_before = Instant::now() + OUT_OF_THREADS_PAUSE;
-            }
-        }
-        started.is_ok()
-    }
-
-    fn connect(&mut self, attempt: Attempt) {
-        self.server.shared().wants = Wants::default();
-        let connector = Connector::new(&self.server);
-        let last_seen = self.catalog.as_ref().map(|catalog| catalog.revision.era());
-        let errand = Errand::Connecting(Arc::clone(&connector));
-        if !self.start_errand(errand, move || Outcome::Connected(Box::new(connector.run(attempt, last_seen))))
-        {
-            self.attempt_failed(&ConnectError::Failed("the daemon is out of threads".to_owned()));
-        }
-    }
-
-    fn do_chore(&mut self, link: Arc<Link>, chore: Chore, now: Instant) {
-        let (server, patience) = (Arc::clone(&self.server), link.setup.config.connect_timeout);
-        match chore {
-            Chore::Recycle(setting) => {
-                log::info!(server: server.name, "stopped until it is needed again (`{setting}`)");
-                self.lifecycle.recycled(now);
-                self.disconnect(&Fault::Lost(format!("it was recycled (`{setting}`)")), false);
-                if !server.subscriptions.is_empty() {
-                    self.lifecycle.wake(now);
-                }
-            }
-            Chore::Subscribe => {
-                self.start_errand(Errand::Other, silently(move || server.subscriptions.renew(&link)));
-            }
-            Chore::Refresh { lists, announced, waiters } => {
-                let Some(catalog) = self.catalog.as_deref().cloned() else { return };
-                let mut fetched = Fetched { catalog, warnings: self.list_warnings.clone() };
-                self.start_errand(Errand::Other, move || {
-                    let fetched = Box::new(fetched.update(&link, &lists, now + patience).map(|()| fetched));
-                    Outcome::Refreshed { link, fetched, announced, waiters }
-                });
-            }
-            Chore::Ping => {
-                let method = if link.era() == Era::Legacy { "ping" } else { "server/discover" };
-                self.start_errand(Errand::Other, move || {
-                    let heard = link.request(method, Object::new(), now + patience.min(PING_PATIENCE));
-                    Outcome::Pinged(link, heard.map(drop))
-                });
-            }
-        }
-    }
-
     fn handle(&mut self, event: Event) {
         match event {
             Event::Nudge | Event::Stop(_) => {}
@@ -264,62 +165,6 @@ impl Worker {
                 self.server.advance(self.server.shared());
             }
             Event::Returned(outcome) => self.errand_returned(outcome),
-        }
-    }
-
-    fn errand_returned(&mut self, outcome: Option<Outcome>) {
-        if let Some(Errand::Connecting(connector)) = self.errand.take() {
-            let result = match outcome {
-                Some(Outcome::Connected(result)) => *result,
-                _ => Err(ConnectError::Failed("an internal error ended the attempt; see the log".to_owned())),
-            };
-            return self.attempt_ended(&connector, result);
-        }
-        match outcome {
-            Some(Outcome::Refreshed { link, fetched, announced, waiters: _waiters })
-                if self.is_current(&link) =>
-            {
-                match *fetched {
-                    Ok(fetched) => self.adopt(fetched, announced),
-                    Err(NoResult::Loop) => {
-                        self.forget_catalog();
-                        self.lose(&Fault::Lost(link.explain(List::Tools.method(), &NoResult::Loop)));
-                    }
-                    Err(why) => {
-                        let why = link.explain(List::Tools.method(), &why);
-                        log::warn!(server: self.server.name, "keeping its earlier tools, because {why}");
-                        self.current.iter_mut().for_each(|(_, upkeep)| upkeep.refresh_failed(Instant::now()));
-                    }
-                }
-            }
-            Some(Outcome::Pinged(link, Err(why))) if self.is_current(&link) => match why {
-                NoResult::Silence => self.lose(&Fault::Lost("it did not answer the keepalive".to_owned())),
-                NoResult::Fault(fault @ (Fault::Unreachable(_) | Fault::Lost(_) | Fault::NeedsLogin(_))) => {
-                    self.lose(&fault)
-                }
-                // Any reply proves that it lives.
-                _ => {}
-            },
-            _ => {}
-        }
-    }
-
-    fn attempt_ended(&mut self, connector: &Connector, result: Result<Connected, ConnectError>) {
-        let result = result.and_then(|connected| match connected.link.ended() {
-            Some(fault) => Err(ConnectError::of(&fault, connected.link.describe(&fault))),
-            None => Ok(connected),
-        });
-        match result {
-            Ok(connected) if !connector.is_called_off() => self.go_live(connected),
-            result => {
-                let link = connector.link();
-                link.iter().for_each(|link| link.close(&Fault::Lost("the handshake failed".to_owned())));
-                self.closing.extend(link);
-                result
-                    .err()
-                    .filter(|_| !connector.is_called_off())
-                    .inspect(|error| self.attempt_failed(error));
-            }
         }
     }
 
@@ -380,12 +225,6 @@ impl Worker {
         self.closing.push(link);
     }
 
-    fn call_off_attempt(&self) {
-        if let Some(Errand::Connecting(connector)) = &self.errand {
-            connector.call_off();
-        }
-    }
-
     fn launch(&mut self, launch: Launch) {
         let (now, setup) = (Instant::now(), self.server.setup());
         self.call_off_attempt();
@@ -430,66 +269,8 @@ impl Worker {
     fn is_current(&self, link: &Arc<Link>) -> bool {
         self.current.as_ref().is_some_and(|(current, _)| Arc::ptr_eq(current, link))
     }
-
-    fn adopt(&mut self, Fetched { catalog, warnings }: Fetched, announced: Vec<List>) {
-        for (_, warning) in warnings.iter().filter(|warning| !self.list_warnings.contains(warning)) {
-            log::warn!(server: self.server.name, "{warning}");
-        }
-        self.list_warnings = warnings;
-        let has_changed = self.catalog.as_deref() != Some(&catalog);
-        if has_changed {
-            self.cache.iter().for_each(|cache| cache.save(&catalog));
-            self.catalog = Some(Arc::new(catalog));
-        }
-        if has_changed || !announced.is_empty() {
-            self.report_listing(announced);
-        }
-    }
-
-    fn forget_catalog(&mut self) {
-        if self.catalog.take().is_some() {
-            self.report_listing(Vec::new());
-        }
-    }
-
-    fn report_listing(&self, announced: Vec<List>) {
-        let listing = self.catalog.clone().map(|catalog| {
-            let review = self.server.guard().inspect(&catalog, self.server.setup().config.pin);
-            Listing { catalog, review, announced }
-        });
-        self.server.context.report(&self.server.name, Report::Listing(listing));
-    }
-
-    fn report_status(&mut self) {
-        let link = self.current.as_ref().map(|(link, _)| link);
-        // Some servers let anyone connect, and ask for a login only when a tool is called.
-        let challenge = link.and_then(|_| self.server.shared().wants.challenge.clone());
-        let list_warnings = self.list_warnings.iter().map(|(_, warning)| warning);
-        let status = Status {
-            state: if challenge.is_some() { State::NeedsLogin } else { self.lifecycle.state() },
-            pid: link.and_then(|link| link.transport().pid()),
-            restarts: self.connections.saturating_sub(1),
-            error: challenge.map(|cause| text::redact(&cause).into_owned()).or_else(|| self.error.clone()),
-            warnings: self.unchecked.iter().chain(list_warnings).cloned().collect(),
-            ready_since: self.lifecycle.ready_since(),
-            retry_at: self.lifecycle.next_attempt(),
-            first_attempt: self.first_attempt,
-        };
-        if self.reported.as_ref() != Some(&status) && !self.server.shared().is_stopped {
-            self.reported = Some(status.clone());
-            self.server.context.report(&self.server.name, Report::Status(status));
-        }
-    }
 }
 
 fn idle_lifecycle() -> Lifecycle {
     Lifecycle::idle(RandomState::new().hash_one(()) as u8)
-}
-
-/// An errand with nothing to report.
-fn silently(work: impl FnOnce()) -> impl FnOnce() -> Outcome {
-    || {
-        work();
-        Outcome::Done
-    }
 }
