@@ -2,12 +2,16 @@
 
 use std::fs;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
 use super::assert_served;
 use crate::support::http::Request;
 use crate::support::*;
+
+/// How long the daemon counts as not ready while a server is on its first attempt.
+const WARM_UP: Duration = Duration::from_secs(5);
 
 /// A daemon that wants tokens, as it does unless told otherwise.
 fn guarded() -> (Home, Fixture) {
@@ -151,9 +155,12 @@ fn nothing_administrative_is_on_tcp() {
 fn health_needs_no_token_and_tells_nothing_else() {
     let home = Home::new();
     let server = home.add("secret-name", Script::new().at_startup([Step::gate("warm")]));
+    let started = Instant::now();
     home.settings(json!({"http": {"listen": "127.0.0.1:0"}})).start();
     let get = |path| Request::new("GET", &home.url(path)).send();
-    let mut told = get("/healthz").expect(200).text() + &get("/readyz").expect(503).text();
+    let warming = get("/readyz");
+    assert!(warming.status == 503 || started.elapsed() >= WARM_UP, "ready before its server is");
+    let mut told = warming.text() + &get("/healthz").expect(200).text();
     server.open("warm");
     home.wait_state("secret-name", "ready");
     told += &get("/readyz").expect(200).text();

@@ -171,3 +171,15 @@ fn a_failure_of_ours_is_a_result_that_a_model_can_read() {
         assert_mentions(message, &["0.1"]);
     });
 }
+
+#[test]
+fn null_stands_for_what_a_client_leaves_out() {
+    let (home, _) = Home::serving(Script::empty().tool("t", []), json!({}));
+    for door in Door::ALL {
+        let client = home.client(door, Era::Legacy);
+        for params in [json!(null), json!({"cursor": null, "_meta": null})] {
+            assert_eq!(client.result("tools/list", params)["tools"][0]["name"], "mcp_a_t");
+        }
+        assert_eq!(parsed(client.call_text("mcp_a_t", json!(null)))["arguments"], json!({}));
+    }
+}

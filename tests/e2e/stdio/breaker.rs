@@ -101,7 +101,7 @@ fn failed_wake_ups_open_it_and_reconnecting_does_not_close_it_but_restart_does()
     let home = Home::new();
     let server =
         home.add_with("a", Script::new().at_startup([Step::Exit(1)]), json!({"breaker": {"threshold": 2}}));
-    home.start().wait_state("a", "backoff");
+    home.start().wait_error("a");
     for _ in 0..2 {
         home.call("a.echo", json!({})).failure(4, "unavailable");
     }

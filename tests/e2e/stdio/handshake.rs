@@ -23,7 +23,8 @@ fn each_of_the_five_revisions_is_spoken() {
 fn a_stateless_server_gets_no_handshake_and_each_request_says_who_asks() {
     let (home, server) = Home::serving(Script::new().era(Era::Stateless), json!({}));
     home.assert_answers("a");
-    assert!(server.received("initialize").is_empty());
+    assert_eq!(server.messages()[0]["method"], "server/discover");
+    assert!(server.received("notifications/initialized").is_empty());
     let meta = &server.wait_received("tools/call")["params"]["_meta"];
     assert_eq!(meta["io.modelcontextprotocol/protocolVersion"], STATELESS_REVISION);
     assert!(meta["io.modelcontextprotocol/clientInfo"]["name"].is_string(), "{meta}");
@@ -82,7 +83,7 @@ fn a_pinned_protocol_is_not_probed_or_left() {
     let mistaken = home.add_with("mistaken", Script::new(), json!({"protocol": "stateless"}));
     home.start().assert_answers("legacy");
     assert_eq!(legacy.messages()[0]["method"], "initialize");
-    assert_mentions(home.wait_state("mistaken", "backoff")["error"].to_string(), &["protocol"]);
+    assert_mentions(home.wait_error("mistaken"), &["protocol"]);
     assert!(mistaken.received("initialize").is_empty());
 }
 
@@ -90,7 +91,7 @@ fn a_pinned_protocol_is_not_probed_or_left() {
 fn an_unknown_revision_is_named_in_the_error() {
     let home = Home::new();
     home.add("a", Script::new().revision("1999-01-01"));
-    assert_mentions(home.start().wait_state("a", "backoff")["error"].to_string(), &["1999-01-01"]);
+    assert_mentions(home.start().wait_error("a"), &["1999-01-01"]);
 }
 
 #[test]

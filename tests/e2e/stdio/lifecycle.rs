@@ -44,7 +44,8 @@ fn a_failing_server_backs_off_is_parked_and_wakes_for_a_call() {
     let home = Home::new();
     let server = home.add("a", failing());
     let started = Instant::now();
-    let row = home.start().wait_state("a", "parked");
+    home.start().wait_state("a", "backoff");
+    let row = home.wait_state("a", "parked");
     assert_eq!(server.pids().len(), 4, "the first try and three retries");
     assert!(started.elapsed() > Duration::from_secs(5), "1, 2 and 4 s, less jitter: {:?}", started.elapsed());
     assert_mentions(row["error"].to_string(), &["3", "cannot open the database"]);
@@ -60,7 +61,7 @@ fn a_failing_server_backs_off_is_parked_and_wakes_for_a_call() {
 fn a_registered_name_of_a_server_that_never_connected_is_unavailable() {
     let home = Home::new();
     home.add("a", failing());
-    home.start().wait_state("a", "backoff");
+    home.start().wait_error("a");
     home.call("mcp_a_echo", json!({})).failure(4, "unavailable");
     home.call("mcp_b_echo", json!({})).failure(2, "unknown_tool");
 }
@@ -72,7 +73,7 @@ fn a_crowd_of_calls_shares_one_wake_up() {
     server.rewrite(failing());
     let started = Instant::now();
     signal(server.pid(), "KILL");
-    home.wait_state("a", "backoff");
+    home.wait_error("a");
     let ids: Vec<_> = (0..30).map(|_| client.begin_call("mcp_a_echo", json!({"text": "hi"}))).collect();
     for id in &ids {
         assert_eq!(client.result_of(id)["isError"], true);
@@ -85,7 +86,7 @@ fn a_crowd_of_calls_shares_one_wake_up() {
 fn a_handshake_that_hangs_ends_at_connect_timeout() {
     let home = Home::new();
     home.add_with("a", Script::new().on("initialize", [Step::Silence]), json!({"connect_timeout": 0.5}));
-    assert_mentions(home.start().wait_state("a", "backoff")["error"].to_string(), &["connect_timeout"]);
+    assert_mentions(home.start().wait_error("a"), &["connect_timeout"]);
 }
 
 #[test]

@@ -217,6 +217,12 @@ impl Home {
         let Some(row) = row else { panic!("{name} never became {state}: {}", self.server(name)) };
         row
     }
+
+    /// Waits until a server's row has an error, and returns it.
+    #[track_caller]
+    pub fn wait_error(&self, name: &str) -> String {
+        wait_for(&format!("{name} has an error"), || self.server(name)["error"].as_str().map(str::to_owned))
+    }
 }
 
 /// The daemon and its doors.

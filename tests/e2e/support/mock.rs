@@ -10,7 +10,6 @@ use std::thread;
 use serde_json::Value;
 
 use super::http::{Headers, body_reader, read_head};
-use super::wait_for;
 
 /// A loopback port that was free a moment ago, for a program that cannot choose its own.
 pub fn free_port() -> u16 {
@@ -130,14 +129,6 @@ impl Mock {
     /// Every request so far, including those still being handled.
     pub fn requests(&self) -> Vec<Received> {
         self.shared.requests.lock().unwrap().clone()
-    }
-
-    /// Waits until at least `count` requests have come, and returns them all.
-    #[track_caller]
-    pub fn wait_requests(&self, count: usize) -> Vec<Received> {
-        wait_for(&format!("the mock has {count} requests"), || {
-            Some(self.requests()).filter(|all| all.len() >= count)
-        })
     }
 
     /// How many connections have been accepted.
