@@ -14,7 +14,7 @@ use super::line::Line;
 use super::tls::Tls;
 use super::url::{Url, UrlError};
 use crate::sync;
-use crate::sys::socket;
+use crate::sys::{names, socket};
 
 /// For a request with no deadline of its own.
 const CONNECT_LIMIT: Duration = Duration::from_secs(30);
@@ -102,6 +102,7 @@ fn resolve(url: &Url) -> Result<Vec<SocketAddr>, Cause> {
     if url.is_loopback() && url.host().ends_with("localhost") {
         return Ok(vec![(Ipv4Addr::LOCALHOST, url.port()).into(), (Ipv6Addr::LOCALHOST, url.port()).into()]);
     }
+    names::use_builtin_resolvers();
     Ok((url.host(), url.port()).to_socket_addrs().map_err(Cause::Resolve)?.collect())
 }
 

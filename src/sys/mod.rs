@@ -4,6 +4,7 @@
 pub mod clock;
 pub mod fd;
 pub mod host;
+pub mod names;
 pub mod process;
 pub mod socket;
 pub mod terminal;
