@@ -181,6 +181,8 @@ impl Account {
             Some(bearer) if is_successor(&bearer) => Ok(bearer),
             current => self.renew(current.as_ref(), &lock),
         });
+        // Hermes Agent 0.19.0 takes no lock, and may have spent the refresh token just before us.
+        let renewed = renewed.or_else(|refusal| self.stored_bearer().filter(is_successor).ok_or(refusal));
         renewed.map_err(|Refusal { code, failure }| {
             log::warn!(server: &self.name, "cannot renew its access: {failure}");
             let mut state = self.state();

@@ -65,6 +65,23 @@ fn whoever_holds_the_lock_refreshes_for_us() {
 }
 
 #[test]
+fn losing_a_race_to_a_program_without_the_lock_costs_no_call() {
+    let provider = Provider::start(json!({}));
+    let home = provider.logged_in(json!({}));
+    let file = home.path(TOKEN_FILE);
+    provider.revoke();
+    provider.state().valid.insert("theirs".into(), String::new());
+    provider.fault(move |request| {
+        (request.path == "/as/token").then(|| {
+            fs::write(&file, r#"{"access_token": "theirs", "refresh_token": "rotated"}"#).unwrap();
+            Reply::json(400, json!({"error": "invalid_grant"}))
+        })
+    });
+    assert_echoes(&home);
+    assert_eq!(stored(&home, TOKEN_FILE)["refresh_token"], "rotated");
+}
+
+#[test]
 fn a_refresh_comes_early_and_keeps_what_it_does_not_replace() {
     let provider = Provider::start(json!({"resource": {"scopes_supported": ["read"]}}));
     let home = provider.logged_in(json!({}));

@@ -1,4 +1,4 @@
-//! The official suite's client scenarios. They run one at a time, since some measure delays.
+//! The official suite's client scenarios. Each test takes its own in turn, since one measures a delay.
 
 use std::collections::BTreeSet;
 use std::fs;

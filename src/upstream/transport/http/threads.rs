@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use crate::sync::{self, Locked};
 
-const LINGER: Duration = Duration::from_secs(30);
+/// Short, because idle threads take turns: even a trickle of calls would keep all of a burst's alive.
+const LINGER: Duration = Duration::from_secs(5);
 
 type Task = Box<dyn FnOnce() + Send>;
 
