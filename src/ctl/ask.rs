@@ -11,7 +11,7 @@ use crate::model::form;
 use crate::net::Cancel;
 use crate::protocol::{Failure, Json, JsonBuf, Kind, Object};
 use crate::sampling::llm::{self, ChatRequest, Completion, Endpoint, Finish, ToolCall};
-use crate::text;
+use crate::{security, text};
 
 pub const ASK: Command = Command {
     name: "ask",
@@ -73,7 +73,7 @@ fn read_prompt(args: &mut Args) -> Result<String, Failure> {
 fn configured_llm(context: &Context) -> Result<LlmConfig, Failure> {
     let config =
         config::load(context.paths()?).map_err(|error| Failure::new(Kind::Config, error.to_string()))?;
-    text::set_secrets(&config.secrets);
+    security::learn_secrets(context.paths()?, &config);
     config.settings.llm.ok_or_else(|| {
         let file = config.file.display();
         Failure::new(

@@ -110,10 +110,13 @@ impl<'a> Endpoint<'a> {
     }
 }
 
-/// The endpoint's own words for what went wrong.
+/// The status, and the endpoint's own words for what went wrong.
 fn detail(answer: &Value, reply: &Reply) -> String {
     let message = answer["error"]["message"].as_str().or(answer["error"].as_str());
-    text::excerpt(&message.map_or_else(|| reply.summary(), str::to_owned), 300)
+    text::excerpt(
+        &message.map_or_else(|| reply.summary(), |message| format!("HTTP {}: {message}", reply.status)),
+        300,
+    )
 }
 
 impl Completion {
@@ -217,18 +220,15 @@ impl fmt::Display for Error {
             Self::Malformed(detail) => {
                 write!(f, "the LLM's reply is malformed, not a chat completion: {detail}")
             }
-            Self::Refused { status: status @ (401 | 403), detail, .. } => {
-                write!(
-                    f,
-                    "the LLM refused our credentials (HTTP {status}); check hermesd.llm.api_key: {detail}"
-                )
+            Self::Refused { status: 401 | 403, detail, .. } => {
+                write!(f, "the LLM refused our credentials; check hermesd.llm.api_key: {detail}")
             }
             Self::Refused { status: 429, detail, retry_after } => {
                 let wait =
                     retry_after.map_or_else(|| "later".to_owned(), |wait| format!("in {} s", wait.as_secs()));
-                write!(f, "the LLM's rate limit or quota is reached (HTTP 429); retry {wait}: {detail}")
+                write!(f, "the LLM's rate limit or quota is reached; retry {wait}: {detail}")
             }
-            Self::Refused { status, detail, .. } => write!(f, "the LLM answered HTTP {status}: {detail}"),
+            Self::Refused { detail, .. } => write!(f, "the LLM answered {detail}"),
         }
     }
 }
