@@ -3,6 +3,7 @@
 mod local;
 mod remote;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -13,6 +14,7 @@ use crate::config::{self, Config, EntryState, Instance, Transport};
 use crate::coordinator::{BreakerState, Member};
 use crate::dispatch::Hub;
 use crate::protocol::{Failure, Kind};
+use crate::registry::{Tool, ToolKind};
 use crate::security::{audit, permissions};
 use crate::upstream::State;
 use crate::{store, text};
@@ -206,9 +208,9 @@ impl Checkup {
         })?;
         self.pass("ping", format!("answered in {:.1} ms", asked.elapsed().as_secs_f64() * 1000.0));
 
-        let tools = member.toolset.tools();
-        let usable = tools.iter().filter(|tool| !tool.withheld).count();
-        self.pass("tools", format!("{} listed, {usable} registered", catalog.tools.len()));
+        let is_offered = |tool: &&Arc<Tool>| matches!(tool.kind, ToolKind::Server) && !tool.withheld;
+        let offered = member.toolset.tools().iter().filter(is_offered).count();
+        self.pass("tools", format!("{offered} of its {} are offered", catalog.tools.len()));
         self.warn("tools", member.status.warnings.iter().chain(&member.review.warnings));
         self.warn("tools", snapshot.registry.warnings(name));
 

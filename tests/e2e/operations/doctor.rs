@@ -79,6 +79,20 @@ fn each_fault_of_a_remote_server_is_found_at_its_step() {
 }
 
 #[test]
+fn a_dead_proxy_and_known_malware_are_named() {
+    let osv = Mock::start(|_| Reply::json(200, json!({"vulns": [{"id": "MAL-2026-1"}]})));
+    let home = Home::new();
+    home.set_env("HTTP_PROXY", format!("http://127.0.0.1:{}", free_port()));
+    home.settings(json!({"osv": {"enabled": true, "endpoint": osv.url("/v1/query")}}));
+    home.entry("far", json!({"url": "http://mcp.test/mcp"}));
+    home.entry("evil", json!({"command": home.write_program("bin/npx", "exit 1"), "args": ["evil"]}));
+    home.start();
+
+    assert_fails_at(&home, "far", 4, "proxy", &["HTTP_PROXY", "NO_PROXY"]);
+    assert_fails_at(&home, "evil", 6, "malware", &["MAL-2026-1"]);
+}
+
+#[test]
 fn the_daemons_environment_counts_and_not_the_callers() {
     let home = Home::new();
     home.write_program("elsewhere/my-server", "exit 0");
