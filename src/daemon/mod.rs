@@ -162,14 +162,19 @@ impl Daemon {
         if self.http.as_ref().map(|door| door.configured) == wanted {
             return Ok(());
         }
-        self.http = None;
-        let Some(address) = wanted else { return Ok(()) };
-        self.http = Some(HttpDoor::bind(&self.gateway, address).map_err(|error| {
-            Failure::new(
-                Kind::Config,
-                format!("cannot listen on {address}: {error}; change hermesd.http.listen"),
-            )
-        })?);
+        // The new door is opened first, so that a bad address leaves the old one working.
+        self.http.take_if(|door| wanted.is_none_or(|address| address.port() == door.address.port()));
+        let bind = |address| {
+            HttpDoor::bind(&self.gateway, address).map_err(|error| {
+                Failure::new(
+                    Kind::Config,
+                    format!("cannot listen on {address}: {error}; change hermesd.http.listen"),
+                )
+            })
+        };
+        let bound = wanted.map(bind).transpose().map(|door| door.map(|door| self.http.replace(door)));
+        self.hub.set_http_address(self.http.as_ref().map(|door| door.address));
+        drop(bound?);
         self.hub.http_address().inspect(|bound| log::info!("serving MCP at http://{bound}/mcp"));
         Ok(())
     }
@@ -201,7 +206,6 @@ impl Daemon {
         };
         let grace = self.config.settings.shutdown_grace;
         self.http.iter_mut().for_each(HttpDoor::stop_listening);
-        self.gateway.end_listens();
         wait(HTTP_LINGER.min(grace), &|| self.hub.clients.http_connections.load(Ordering::Relaxed) == 0);
         self.hub.begin_stopping();
         wait(grace, &|| self.fleet.is_idle());

@@ -10,7 +10,7 @@ use super::{Hub, Principal};
 use crate::coordinator::Member;
 use crate::protocol::{Encode, Failure, Json, JsonBuf, Kind, Object, Revision};
 use crate::registry::Tool;
-use crate::upstream::{Caller, ClientId, Method, Notice, Origin, Question, QuestionId};
+use crate::upstream::{Caller, ClientId, Method, Notice, Origin, Question, QuestionId, Withdrawal};
 
 /// The failure is `None` for a request that was cancelled.
 type Awaited = Result<JsonBuf, Option<Failure>>;
@@ -41,7 +41,7 @@ impl Caller for Unattended {
         question.answer(Ok(Object::new().with("action", "decline").into_buf()));
     }
 
-    fn withdraw(&self, _: QuestionId) {}
+    fn withdraw(&self, _: QuestionId, _: Withdrawal) {}
 }
 
 fn rendezvous() -> (impl FnOnce(Outcome<'_>) + Send + 'static, Receiver<Awaited>) {

@@ -109,10 +109,8 @@ impl Job {
                 Ok(utility::Step::Ask { params: asked, .. }) => {
                     let method =
                         if which == Utility::GetPrompt { Method::GetPrompt } else { Method::ReadResource };
-                    let passed = params.members().filter(|(key, _)| key != "name" && key != "arguments");
-                    let params = Object::copy_of(asked.view(), &[])
-                        .extend(passed.filter(|(key, _)| key != "uri"))
-                        .into_buf();
+                    let passed = others(params, &["name", "arguments", "uri"]);
+                    let params = Object::copy_of(asked.view(), &[]).extend(passed).into_buf();
                     let treatment = Treatment::Utility(Arc::clone(tool), which);
                     Step::Relay { member: Arc::clone(member), method, params, treatment }
                 }
@@ -123,7 +121,7 @@ impl Job {
                 let params = Object::new()
                     .with("name", &*tool.names.original)
                     .with("arguments", restored.as_ref().map_or(given, JsonBuf::view))
-                    .extend(params.members().filter(|(key, _)| key != "name" && key != "arguments"))
+                    .extend(others(params, &["name", "arguments"]))
                     .into_buf();
                 let treatment = Treatment::Tool(Arc::clone(tool));
                 Step::Relay { member: Arc::clone(member), method: Method::CallTool, params, treatment }
@@ -144,7 +142,13 @@ fn required<'a>(value: Option<Json<'a>>, what: &str) -> Result<Cow<'a, str>, Mis
 }
 
 fn replacing<'a>(object: Json<'a>, key: &str, value: impl Encode<'a>) -> Object<'a> {
-    Object::new().with(key, value).extend(object.members().filter(|(other, _)| other != key))
+    Object::new().with(key, value).extend(others(object, &[key]))
+}
+
+/// The members but for `keys`, in any case: some parsers would take a `Name` for the `name` that
+/// policy has checked.
+fn others<'a>(object: Json<'a>, keys: &[&str]) -> impl Iterator<Item = (Cow<'a, str>, Json<'a>)> {
+    object.members().filter(|(other, _)| !keys.iter().any(|key| key.eq_ignore_ascii_case(other)))
 }
 
 /// 2024-11-05 has completion, and no capability to declare it with.

@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::job::{Job, Outcome, Treatment};
 use crate::coordinator::{Evidence, Member};
 use crate::model::utility;
-use crate::protocol::{Array, Encode, Failure, Json, JsonBuf, Kind, Object};
+use crate::protocol::{Array, Encode, Failure, Json, JsonBuf, Kind, Object, RpcError, code};
 use crate::registry::Tool;
 use crate::security;
 use crate::upstream::{Ending, Method, Request};
@@ -69,7 +69,14 @@ impl Job {
                     is_tool_error,
                 );
             }
-            Ending::Error(error) => {
+            Ending::Error(mut error) => {
+                let may_elicit = member.entry.config().is_some_and(|config| config.elicitation.enabled);
+                if error.code == code::URL_ELICITATION_REQUIRED && !may_elicit {
+                    error = RpcError::new(
+                        code::INTERNAL_ERROR,
+                        "the server wants a URL visited, and `elicitation.enabled` is off",
+                    );
+                }
                 let failure = Failure::from_server(security::redact_error(error));
                 match treatment {
                     Treatment::Utility(..) => self.end(Outcome::Result(failure.to_tool_result().view())),

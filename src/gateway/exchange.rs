@@ -9,10 +9,12 @@ use super::outlet::Outlet;
 use super::parking::Claim;
 use super::session::{Incoming, Open, Session};
 use crate::dispatch::{Order, Outcome};
-use crate::protocol::{Encode, Era, Failure, Json, JsonBuf, Object, RpcError, code, message, translate};
+use crate::protocol::{
+    Encode, Era, Failure, Json, JsonBuf, Kind, Object, RpcError, code, message, translate,
+};
 use crate::security;
 use crate::sync::Locked;
-use crate::upstream::{Caller, Method, Notice, Origin, Question, QuestionId, Topic};
+use crate::upstream::{Caller, Method, Notice, Origin, Question, QuestionId, Topic, Withdrawal};
 
 /// The form in which the client wants the outcome.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,8 +45,8 @@ struct State {
     leg: Option<Leg>,
     /// Questions that a modern client has yet to answer.
     questions: Vec<Question>,
-    /// Requests of ours that a legacy client has been sent for this call.
-    asked: Vec<QuestionId>,
+    /// The legacy session that was asked. Its question may outlive this call, if it was another's.
+    asked: Weak<Session>,
     /// The `requestState` that it is parked under.
     ticket: Option<String>,
     /// The outcome of a call that ended while it was parked.
@@ -58,17 +60,6 @@ struct Leg {
     progress_token: Option<JsonBuf>,
     outlet: Arc<dyn Outlet>,
     session: Arc<Session>,
-}
-
-impl Leg {
-    /// Cancels a request of ours, unless the client has answered it.
-    fn withdraw(&self, id: QuestionId) {
-        if self.session.state().questions.remove(&id).is_some() {
-            let params =
-                Object::new().with("requestId", id.0).with("reason", "the answer is no longer needed");
-            self.outlet.send(message::notification("notifications/cancelled", params));
-        }
-    }
 }
 
 /// Starts the call, or takes up the parked one that the request continues.
@@ -122,19 +113,25 @@ impl Exchange {
         state.questions.clear();
         let Some(leg) = state.leg.take() else {
             let ticket = state.ticket.clone().unwrap_or_default();
-            state.held = match outcome {
-                Outcome::Result(result) => Some(Ok(result.to_buf())),
-                Outcome::Failed(failure) => Some(Err(failure)),
+            let bytes = match &outcome {
+                Outcome::Result(result) => Some(result.text().len()),
+                Outcome::Failed(failure) => Some(failure.message.len()),
                 Outcome::Cancelled => None,
             };
-            let is_worth_keeping = state.held.is_some();
+            state.held = Some(match outcome {
+                Outcome::Result(result) => Ok(result.to_buf()),
+                Outcome::Failed(failure) => Err(failure),
+                // Its client may be taking it up at this very moment.
+                Outcome::Cancelled => Err(Failure::new(
+                    Kind::Timeout,
+                    "the call was cancelled, because its input came too late",
+                )),
+            });
             drop(state);
-            return self.gateway.parking.call_ended(&ticket, is_worth_keeping);
+            return self.gateway.parking.call_ended(&ticket, bytes);
         };
-        let asked = std::mem::take(&mut state.asked);
         drop(state);
         leg.session.forget(self);
-        asked.into_iter().for_each(|question| leg.withdraw(question));
         match outcome {
             Outcome::Result(result) => self.deliver(leg, Ok(result)),
             Outcome::Failed(failure) => self.deliver(leg, Err(failure)),
@@ -161,13 +158,19 @@ impl Exchange {
         }
     }
 
-    fn refuse(&self, leg: &Leg, error: RpcError) {
+    fn refuse(&self, leg: &Leg, mut error: RpcError) {
         let (id, revision) = (leg.id.view(), self.origin.revision);
         if revision.era() == Era::Legacy {
             let demands = error.detail("elicitations").into_iter().flat_map(Json::items);
             demands.for_each(|demand| leg.session.watcher.expect_completion(demand));
-        } else if let Some(result) = translate::url_elicitations(&error) {
-            return leg.outlet.succeed(id, translate::result(result.view(), revision, false));
+        } else if error.code == code::URL_ELICITATION_REQUIRED {
+            let takes_urls = self.origin.capabilities.view().at(&["elicitation", "url"]).is_some();
+            match translate::url_elicitations(&error).filter(|_| takes_urls) {
+                Some(result) => {
+                    return leg.outlet.succeed(id, translate::result(result.view(), revision, false));
+                }
+                None => error.code = code::INTERNAL_ERROR,
+            }
         }
         match &self.uri {
             Some(uri) => leg.outlet.refuse(id, &translate::read_error(error, uri, revision.era())),
@@ -186,7 +189,7 @@ impl Exchange {
         let request = message::request(id.0, question.topic.method(), params).to_buf();
         leg.session.watcher.expect_completion(question.params.view());
         leg.session.state().questions.insert(id, question);
-        self.state.locked().asked.push(id);
+        self.state.locked().asked = Arc::downgrade(&leg.session);
         let is_mute = leg.session.state().is_mute;
         if is_mute || !leg.outlet.send(request.view().into_draft()) {
             let question = leg.session.state().questions.remove(&id);
@@ -274,20 +277,23 @@ impl Caller for Exchange {
         self.park();
     }
 
-    fn withdraw(&self, id: QuestionId) {
+    fn withdraw(&self, id: QuestionId, why: Withdrawal) {
         let mut state = self.state.locked();
         state.questions.retain(|question| question.id != id);
-        let Some(leg) = state.leg.clone() else {
-            let is_forsaken = state.ticket.is_some();
-            drop(state);
+        let (leg, session, is_parked) = (state.leg.clone(), state.asked.upgrade(), state.ticket.is_some());
+        drop(state);
+        if is_parked && why == Withdrawal::Expired {
             // The client has not come back, so nobody waits for the call either.
-            if is_forsaken {
-                self.cancel();
-            }
+            return self.cancel();
+        }
+        let Some(session) = session.filter(|session| session.state().questions.remove(&id).is_some()) else {
             return;
         };
-        drop(state);
-        leg.withdraw(id);
+        let params = Object::new().with("requestId", id.0).with("reason", "the answer is no longer needed");
+        let cancellation = message::notification("notifications/cancelled", params);
+        leg.map(|leg| leg.outlet)
+            .or_else(|| session.watcher.outlet())
+            .inspect(|outlet| _ = outlet.send(cancellation));
     }
 }
 

@@ -15,7 +15,8 @@ use crate::sync::Crew;
 use crate::upstream::Method;
 
 /// Threads for requests whose answer takes waiting.
-static DEFERRED: Crew = Crew::new("deferred", 512);
+static DEFERRED: Crew = Crew::new("deferred", 1024);
+const MAX_DEFERRED_PER_SESSION: usize = 128;
 
 /// An error is the request's response. Success means that it has been answered, or will be.
 pub type Handled = Result<(), RpcError>;
@@ -50,6 +51,12 @@ impl Session {
         request: Incoming,
         work: impl FnOnce(&Arc<Session>, Incoming) -> Handled + Send + 'static,
     ) -> Handled {
+        let overloaded =
+            || RpcError::new(code::INTERNAL_ERROR, "too many requests are waiting; try again shortly");
+        let deferral = Arc::clone(&self.deferrals);
+        if Arc::strong_count(&deferral) > MAX_DEFERRED_PER_SESSION {
+            return Err(overloaded());
+        }
         let (id, method, params) = (request.id.to_buf(), request.method.to_owned(), request.params.to_buf());
         let (peer, outlet) = (request.peer, Arc::clone(request.outlet));
         let work = move |session| {
@@ -57,10 +64,10 @@ impl Session {
             let request =
                 Incoming { id, method: &method, params, meta: params.get("_meta"), peer, outlet: &outlet };
             work(&session, request).unwrap_or_else(|error| outlet.refuse(id, &error));
+            drop(deferral);
         };
-        let overloaded =
-            |_| RpcError::new(code::INTERNAL_ERROR, "too many requests are waiting; try again shortly");
-        DEFERRED.run(Arc::clone(self), work).map_err(overloaded)
+
+        DEFERRED.run(Arc::clone(self), work).map_err(|_| overloaded())
     }
 
     /// A server can be shown as it is only once it has said what it is.

@@ -56,7 +56,7 @@ impl Gateway {
     }
 
     /// Tells HTTP clients that their `subscriptions/listen` is over, so that they open one elsewhere.
-    pub fn end_listens(&self) {
+    fn end_listens(&self) {
         self.audience.watchers().iter().for_each(|(watcher, _)| watcher.conclude());
     }
 }

@@ -1,7 +1,7 @@
 //! Calls that are still running upstream while a modern client is away getting their answers.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use super::exchange::Exchange;
@@ -12,6 +12,7 @@ use crate::text;
 use crate::upstream::Method;
 
 const MAX_PARKED_CALLS: usize = 1024;
+const MAX_OUTCOME_BYTES: usize = 128 << 20;
 /// How long the outcome of a call that ended while parked waits for its client.
 const OUTCOME_LIFETIME: Duration = Duration::from_secs(300);
 
@@ -23,6 +24,7 @@ struct Parked {
     claim: Claim,
     /// Set when the call ends. Until then, its question's timeout bounds the stay.
     expires: Option<Instant>,
+    outcome_bytes: usize,
 }
 
 /// What a request must have in common with a parked call to take it up.
@@ -51,15 +53,14 @@ impl Parking {
     /// Gives the ticket, or says why there is none. It is random and good for one use, and starts
     /// with our id, to tell it from a server's own `requestState`, which passes through.
     pub fn park(&self, exchange: Arc<Exchange>, claim: Claim) -> Result<String, String> {
-        let (mut parked, now) = (self.0.locked(), Instant::now());
-        parked.retain(|_, parked| parked.expires.is_none_or(|expires| now < expires));
+        let mut parked = self.unexpired();
         if parked.len() >= MAX_PARKED_CALLS {
             return Err(format!(
                 "{MAX_PARKED_CALLS} calls are waiting for their clients' input, which is the limit"
             ));
         }
         let ticket = daemon_id().to_owned() + &text::random_token().map_err(|error| error.to_string())?;
-        parked.insert(ticket.clone(), Parked { exchange, claim, expires: None });
+        parked.insert(ticket.clone(), Parked { exchange, claim, expires: None, outcome_bytes: 0 });
         Ok(ticket)
     }
 
@@ -72,21 +73,29 @@ impl Parking {
         let Some(ticket) = request_state.filter(|state| state.starts_with(daemon_id())) else {
             return Ok(None);
         };
-        let mut parked = self.0.locked();
-        let is_valid =
-            |call: &Parked| call.claim.matches(claim) && call.expires.is_none_or(|at| Instant::now() < at);
-        if !parked.get(ticket).is_some_and(is_valid) {
+        let mut parked = self.unexpired();
+        if !parked.get(ticket).is_some_and(|call| call.claim.matches(claim)) {
             let why = "this `requestState` has expired, has been used, or was issued for another request";
             return Err(RpcError::invalid_params(why));
         }
         Ok(parked.remove(ticket).map(|call| call.exchange))
     }
 
-    pub fn call_ended(&self, ticket: &str, has_outcome: bool) {
-        let mut parked = self.0.locked();
-        match parked.get_mut(ticket) {
-            Some(call) if has_outcome => call.expires = Some(Instant::now() + OUTCOME_LIFETIME),
+    /// `outcome_bytes` is the size of what is now held for the client, if anything is.
+    pub fn call_ended(&self, ticket: &str, outcome_bytes: Option<usize>) {
+        let mut parked = self.unexpired();
+        let held: usize = parked.values().map(|call| call.outcome_bytes).sum();
+        match (parked.get_mut(ticket), outcome_bytes) {
+            (Some(call), Some(bytes)) if held + bytes <= MAX_OUTCOME_BYTES => {
+                (call.expires, call.outcome_bytes) = (Some(Instant::now() + OUTCOME_LIFETIME), bytes);
+            }
             _ => drop(parked.remove(ticket)),
         }
+    }
+
+    fn unexpired(&self) -> MutexGuard<'_, HashMap<String, Parked>> {
+        let (mut parked, now) = (self.0.locked(), Instant::now());
+        parked.retain(|_, call| call.expires.is_none_or(|expires| now < expires));
+        parked
     }
 }

@@ -23,6 +23,8 @@ pub struct Session {
     pub door: Door,
     /// A legacy client's subscriptions, and the stream for what it did not ask for.
     pub watcher: Arc<Watcher>,
+    /// Each of its requests that waits on a thread holds a clone.
+    pub deferrals: Arc<()>,
     state: Mutex<State>,
 }
 
@@ -114,7 +116,13 @@ impl Session {
             is_mute: false,
             is_closed: false,
         });
-        Arc::new(Session { gateway: Arc::clone(gateway), door, watcher: Watcher::new(None), state })
+        Arc::new(Session {
+            gateway: Arc::clone(gateway),
+            door,
+            watcher: Watcher::new(None),
+            deferrals: Arc::default(),
+            state,
+        })
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -204,7 +212,7 @@ impl Session {
         drop(forgotten);
     }
 
-    fn cancel(&self, id: Json) {
+    pub fn cancel(&self, id: Json) {
         self.cancel_where(|own, _| own == id || own.as_str().is_some_and(|own| Some(own) == id.as_str()));
     }
 

@@ -55,6 +55,10 @@ impl Watcher {
         self.state.locked().principal.clone()
     }
 
+    pub fn outlet(&self) -> Option<Arc<dyn Outlet>> {
+        self.state.locked().outlet.clone()
+    }
+
     /// Sends notifications to `outlet` from now on, and ends the stream that had them before.
     pub fn stream_to(&self, outlet: Arc<dyn Outlet>) {
         let mut state = self.state.locked();
@@ -177,7 +181,8 @@ impl Watcher {
         let subscription =
             member.running().map_err(to_rpc)?.subscribe(&own_uri).map_err(crate::security::redact_error)?;
         let mut state = self.state.locked();
-        if !state.is_closed && !state.subscriptions.iter().any(|(known_as, _)| known_as == uri) {
+        if !state.is_closed {
+            state.subscriptions.retain(|(known_as, _)| known_as != uri);
             state.subscriptions.push((uri.to_owned(), subscription));
         }
         Ok(())
@@ -214,8 +219,9 @@ impl Session {
             filter.ok_or_else(|| RpcError::invalid_params("`notifications` must be an object"))?.to_buf();
         request.peer.principal.scope.profile(&self.gateway.hub.coordinator.snapshot()).map_err(to_rpc)?;
         let watcher = Watcher::new(Some(request.id.to_buf()));
-        self.open(request.id, Open::Listen(Arc::clone(&watcher)))?;
-        self.defer(request, move |session, request| {
+        let (id, opened) = (request.id, Arc::clone(&watcher));
+        self.open(id, Open::Listen(opened))?;
+        let deferred = self.defer(request, move |session, request| {
             let (gateway, principal, filter) = (&session.gateway, &request.peer.principal, filter.view());
             let is_wanted = |list: &List| filter.get(list.listen_filter()).is_some_and(Json::is_true);
             let lists: Vec<_> =
@@ -241,6 +247,7 @@ impl Session {
                 .send(message::notification("notifications/subscriptions/acknowledged", acknowledgement));
             watcher.stream_to(Arc::clone(request.outlet));
             Ok(())
-        })
+        });
+        deferred.inspect_err(|_| self.cancel(id))
     }
 }

@@ -6,7 +6,7 @@ use super::{JsonBuf, Message, RpcError, code, message};
 /// How many places in a line are tried as the start of a message.
 const MAX_STARTS: usize = 8;
 
-/// The noise that a line starts with, and the message after it. If that is a response which cannot
+/// The noise that a line starts with, and the response after it. If that cannot
 /// be read, an error for the same request stands in for it.
 pub fn salvage(line: &str) -> Option<(&str, JsonBuf)> {
     line.match_indices("{\"").take(MAX_STARTS).find_map(|(start, _)| {
@@ -15,7 +15,11 @@ pub fn salvage(line: &str) -> Option<(&str, JsonBuf)> {
         // Without this mark it could be anything, such as a log line that quotes an id.
         member("jsonrpc")?;
         let why = match JsonBuf::from_text(rest) {
-            Ok(json) => return Message::read(json.view()).is_ok().then_some((noise, json)),
+            // A request behind noise is more likely one of ours, in the server's debug output.
+            Ok(json) => {
+                return matches!(Message::read(json.view()), Ok(Message::Response { .. }))
+                    .then_some((noise, json));
+            }
             Err(why) => why,
         };
         let is_response = noise.is_empty() && member("method").is_none();
@@ -44,6 +48,7 @@ mod tests {
         let (_, stand_in) = salvage(r#"{"result":{"x":NaN},"jsonrpc":"2.0","id":7}"#).unwrap();
         assert_eq!(stand_in.view().get("id").unwrap().text(), "7");
         assert!(stand_in.view().get("error").is_some());
+        assert_eq!(salvage(r#"got {"jsonrpc":"2.0","id":1,"method":"ping"}"#), None);
         assert_eq!(salvage(r#"{"level":"info","id":7,"x":NaN}"#), None);
     }
 

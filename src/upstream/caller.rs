@@ -28,7 +28,15 @@ pub trait Caller: Send + Sync {
     fn ask(&self, question: Question);
 
     /// The question's answer is no longer wanted.
-    fn withdraw(&self, question: QuestionId);
+    fn withdraw(&self, question: QuestionId, why: Withdrawal);
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Withdrawal {
+    /// `elicitation.timeout` has passed.
+    Expired,
+    /// The server took it back, or its call has ended.
+    Unwanted,
 }
 
 /// What a server may know about a caller, and the caller's handle for cancelling.
@@ -67,7 +75,11 @@ impl Origin {
     pub(super) fn bind(&self, server: &Arc<Server>) -> bool {
         self.server.get_or_init(|| Arc::downgrade(server));
         std::sync::atomic::fence(Ordering::SeqCst);
-        !self.cancelled.load(Ordering::SeqCst)
+        !self.is_cancelled()
+    }
+
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.cancelled.load(Ordering::SeqCst)
     }
 }
 

@@ -28,7 +28,7 @@ pub struct Call {
     pub request: Arc<Request>,
     finish: Finish,
     pub timeout: Duration,
-    /// The caller asked for less time than the server is configured to get.
+    /// The server did not get its configured time: the caller asked for less, or the call queued.
     pub is_hurried: bool,
     deadline: Instant,
     pub last_deadline: Instant,
@@ -70,6 +70,10 @@ impl Call {
         self.deadline
     }
 
+    fn has_left(&self, share: u32, now: Instant) -> bool {
+        self.deadline.saturating_duration_since(now) >= self.timeout / share
+    }
+
     /// Progress restarts the timeout.
     pub fn heard_from(&mut self, now: Instant) {
         self.deadline = self.last_deadline.min(now + self.timeout).max(self.deadline);
@@ -84,7 +88,7 @@ impl Call {
         crate::sync::contain(|| finish(ending));
     }
 
-    fn origin(&self) -> &Origin {
+    pub fn origin(&self) -> &Origin {
         self.request.caller.origin()
     }
 }
@@ -134,6 +138,15 @@ impl Calls {
         let running = self.sent.iter().filter(|(id, _)| !self.is_paused(**id)).map(|(_, call)| call);
         let calls = self.waiting.iter().chain(running).map(Call::deadline);
         calls.chain(self.asked.iter().map(|asked| asked.deadline)).min()
+    }
+
+    /// The call whose turn it is. One that has spent nearly all its time queueing is left to expire,
+    /// which tells its caller that it never ran.
+    pub fn take_next(&mut self, now: Instant) -> Option<Call> {
+        let next = self.waiting.iter().position(|call| call.rounds > 0 || call.has_left(10, now))?;
+        let mut call = self.waiting.remove(next)?;
+        call.is_hurried |= call.rounds == 0 && !call.has_left(2, now);
+        Some(call)
     }
 
     pub fn take_waiting(&mut self, mut wanted: impl FnMut(&Call) -> bool) -> VecDeque<Call> {

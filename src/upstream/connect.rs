@@ -89,9 +89,10 @@ impl Connector {
     }
 
     pub fn run(&self, attempt: Attempt, last_seen: Option<Era>) -> Result<Connected, ConnectError> {
-        // Whoever waits for a woken server should not also wait for other servers.
+        // Whoever waits for this server should not also wait for other servers.
         let gate = &self.server.context.gate;
-        let _pass = (attempt == Attempt::Scheduled).then(|| gate.enter(|| self.is_called_off()));
+        let _pass = (attempt == Attempt::Scheduled)
+            .then(|| gate.enter(|| self.is_called_off() || !self.server.is_idle()));
         let unchecked = self.check_for_malware()?;
         let deadline = Instant::now() + self.setup.config.connect_timeout;
 

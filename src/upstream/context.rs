@@ -1,12 +1,14 @@
 //! What all servers share, and what they report.
 
-use std::sync::{Arc, Mutex};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
 use crossbeam_channel::Sender;
 
 use super::State;
 use super::gate::Gate;
+use super::subscriptions::Subscriptions;
 use crate::config::{Paths, Settings};
 use crate::protocol::{Catalog, JsonBuf, List, LogLevel};
 use crate::security::Review;
@@ -18,6 +20,8 @@ pub struct Context {
     pub(super) paths: Paths,
     pub(super) gate: Gate,
     settings: Mutex<Arc<Settings>>,
+    /// By server. Clients keep theirs while an entry is disabled or invalid, and then has a new server.
+    subscriptions: Mutex<HashMap<String, Weak<Subscriptions>>>,
     report: Box<Reporter>,
     announcements: Sender<Announcement>,
 }
@@ -29,8 +33,8 @@ impl Context {
         report: impl Fn(&Arc<str>, Report) + Send + Sync + 'static,
         announcements: Sender<Announcement>,
     ) -> Self {
-        let (gate, settings) = Default::default();
-        Context { paths, gate, settings, report: Box::new(report), announcements }
+        let (gate, settings, subscriptions) = Default::default();
+        Context { paths, gate, settings, subscriptions, report: Box::new(report), announcements }
     }
 
     pub fn configure(&self, settings: &Settings) {
@@ -40,6 +44,14 @@ impl Context {
 
     pub(super) fn settings(&self) -> Arc<Settings> {
         Arc::clone(&self.settings.locked())
+    }
+
+    pub(super) fn subscriptions_of(&self, server: &str) -> Arc<Subscriptions> {
+        let mut all = self.subscriptions.locked();
+        all.retain(|_, subscriptions| subscriptions.strong_count() > 0);
+        let subscriptions = all.get(server).and_then(Weak::upgrade).unwrap_or_default();
+        all.insert(server.to_owned(), Arc::downgrade(&subscriptions));
+        subscriptions
     }
 
     pub(super) fn report(&self, server: &Arc<str>, report: Report) {

@@ -138,6 +138,9 @@ impl Server {
             self.listen_ended(link, id, true);
             return link.hear(id, Err(NoResult::Fault(fault)));
         };
+        if matches!(fault, Fault::Lost(_) | Fault::TooLarge) {
+            shared.calls.abandon(id, &call, Instant::now());
+        }
         match &fault {
             Fault::NeedsLogin(cause) => shared.wants.challenge = Some(cause.clone()),
             Fault::Unreachable(_) | Fault::Lost(_) => shared.wants.ping = true,

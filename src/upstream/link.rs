@@ -153,7 +153,8 @@ impl Link {
             Era::Legacy => params,
             Era::Modern => params.with("_meta", self.stamp(Object::new(), self.own_capabilities())),
         };
-        if let Some(fault) = ended.or_else(|| self.send_request(id, method, params, &[]).err()) {
+        // Offered even to a transport that has ended, so that it knows the request for undelivered.
+        if let Some(fault) = ended.or(self.send_request(id, method, params, &[]).err()) {
             self.hear(id, Err(NoResult::Fault(fault)));
         }
         Pending { link: self, id, heard }

@@ -29,7 +29,7 @@ mod unanswered;
 mod upkeep;
 mod worker;
 
-pub use caller::{Caller, ClientId, Ending, Method, Notice, Origin, Request};
+pub use caller::{Caller, ClientId, Ending, Method, Notice, Origin, Request, Withdrawal};
 pub use context::{Announcement, Context, Listing, News, Report, Status};
 pub use lifecycle::State;
 pub use questions::{Question, QuestionId};

@@ -11,7 +11,7 @@ use super::calls::{Addressee, Attribution};
 use super::link::Link;
 use super::sample::close_record;
 use super::transport::CallId;
-use super::{Caller, Server, Topic};
+use super::{Caller, Server, Topic, Withdrawal};
 use crate::config::ServerConfig;
 use crate::protocol::{Array, Encode, Json, JsonBuf, Object, RpcError, code};
 use crate::security::audit;
@@ -196,12 +196,14 @@ impl Server {
     pub(super) fn expire_questions(&self, now: Instant) {
         let overdue = |asked: &&Asked| asked.deadline <= now;
         let ids: Vec<_> = self.shared().calls.asked.iter().filter(overdue).map(|asked| asked.id).collect();
-        ids.into_iter().filter_map(|id| self.take_question(id)).for_each(|asked| self.retract(asked));
+        ids.into_iter()
+            .filter_map(|id| self.take_question(id))
+            .for_each(|asked| self.retract(asked, Withdrawal::Expired));
     }
 
     /// Takes a question back from its client, and tells the server that no answer will come.
-    pub(super) fn retract(&self, asked: Asked) {
-        asked.caller.withdraw(asked.id);
+    pub(super) fn retract(&self, asked: Asked, why: Withdrawal) {
+        asked.caller.withdraw(asked.id, why);
         let answer = match asked.topic {
             Topic::Elicitation => Ok(Object::new().with("action", "cancel").into_buf()),
             Topic::Sampling | Topic::Roots => {
@@ -217,7 +219,7 @@ impl Server {
             |asked: &&Asked| matches!(&asked.reply_to, ReplyTo::Request { id, .. } if id.view() == request);
         let id = self.shared().calls.asked.iter().find(is_it).map(|asked| asked.id);
         if let Some(asked) = id.and_then(|id| self.take_question(id)) {
-            asked.caller.withdraw(asked.id);
+            asked.caller.withdraw(asked.id, Withdrawal::Unwanted);
         }
     }
 

@@ -14,7 +14,7 @@ use super::subscriptions::Subscriptions;
 use super::transport::{CallId, Remote};
 use super::upkeep::Wants;
 use super::worker::{Event, Launch, Worker};
-use super::{Context, Ending, Request};
+use super::{Context, Ending, Request, Withdrawal};
 use crate::config::{ServerConfig, Transport};
 use crate::log::ServerStderr;
 use crate::protocol::List;
@@ -27,7 +27,7 @@ pub struct Server {
     pub(super) name: Arc<str>,
     pub(super) context: Arc<Context>,
     pub(super) stderr: Arc<ServerStderr>,
-    pub(super) subscriptions: Subscriptions,
+    pub(super) subscriptions: Arc<Subscriptions>,
     guard: Guard,
     shared: Mutex<Shared>,
     /// Holds at most one nudge, one errand's outcome, a loss per connection, and orders being waited for.
@@ -80,7 +80,7 @@ impl Server {
             name: name.into(),
             context: Arc::clone(context),
             stderr: Arc::new(ServerStderr::new(name)),
-            subscriptions: Subscriptions::default(),
+            subscriptions: context.subscriptions_of(name),
             guard: Guard::new(&context.paths.state, name),
             shared: Mutex::new(shared),
             events,
@@ -190,7 +190,7 @@ impl Server {
                 self.nudge(&mut shared);
                 break;
             };
-            let Some(mut call) = shared.calls.waiting.pop_front() else { break };
+            let Some(mut call) = shared.calls.take_next(Instant::now()) else { break };
             let (id, setup) = (self.next_id(), Arc::clone(&shared.setup));
             let (request, inputs) = (Arc::clone(&call.request), call.inputs.clone());
             call.link = Some(Arc::clone(&link));
@@ -198,12 +198,12 @@ impl Server {
             drop(shared);
             if let Err(failure) = self.write_call(&link, &setup, id, &request, inputs.as_deref()) {
                 let refused = self.shared().calls.sent.remove(&id);
-                refused.into_iter().for_each(|call| call.finish(Ending::blameless(failure.clone())));
+                refused.into_iter().for_each(|call| self.fail_as(call, failure.clone(), false));
             }
             shared = self.shared();
         }
         drop(shared);
-        orphans.into_iter().for_each(|asked| self.retract(asked));
+        orphans.into_iter().for_each(|asked| self.retract(asked, Withdrawal::Unwanted));
     }
 
     /// Makes sure that the worker looks no later than `deadline`.

@@ -51,6 +51,7 @@ impl Subscriptions {
 
     /// A filter cannot be edited, so a new stream is opened before the old one is ended.
     fn listen(&self, link: &Link) {
+        let deadline = Instant::now() + PATIENCE;
         let capabilities = self.capabilities.locked();
         let declares = |path: &[&str]| capabilities.view().at(path).is_some_and(Json::is_true);
         let lists = [List::Tools, List::Prompts, List::Resources].into_iter();
@@ -63,7 +64,7 @@ impl Subscriptions {
         let notifications = filter.non_empty().map(|filter| Object::new().with("notifications", filter));
         let pending = notifications.map(|params| link.begin("subscriptions/listen", params));
         let earlier = link.replace_listen(pending.as_ref().map(|pending| pending.id));
-        if let Some(Err(why)) = pending.map(|pending| pending.wait(Instant::now() + PATIENCE)) {
+        if let Some(Err(why)) = pending.map(|pending| pending.wait(deadline)) {
             let server = link.server.upgrade();
             server.inspect(
                 |server| log::debug!(server: server.name, "{}", link.explain("subscriptions/listen", &why)),

@@ -8,7 +8,7 @@ use super::link::Link;
 use super::server::Shared;
 use super::transport::{CallId, Fault};
 use super::{Ending, Origin, Server};
-use crate::protocol::Failure;
+use crate::protocol::{Failure, Kind};
 
 /// How often a call that never reached the server is offered to a new connection.
 const MAX_RETURNS: u8 = 2;
@@ -43,7 +43,7 @@ impl Server {
             call.finish(Ending::Failed { failure, strike });
         }
         let full = format!(
-            "{} earlier calls (`max_concurrency`) outlasted this one's timeout",
+            "the call's turn did not come within its timeout (`max_concurrency` is {})",
             config.max_concurrency
         );
         for call in waiting {
@@ -51,7 +51,7 @@ impl Server {
                 true => self.wording().busy(&full, None),
                 false => self.wording().unavailable("it was still starting when the call's timeout ran out"),
             };
-            self.fail_unsent(call, failure, false);
+            self.fail_as(call, failure, false);
         }
     }
 
@@ -72,22 +72,32 @@ impl Server {
     pub(super) fn fail_waiting(&self, failure: &Failure, mut strike: bool) {
         let waiting = self.shared().calls.take_waiting(|_| true);
         for call in waiting {
-            self.fail_unsent(call, failure.clone(), std::mem::take(&mut strike));
+            self.fail_as(call, failure.clone(), std::mem::take(&mut strike));
         }
     }
 
-    /// A call that is between rounds of input has reached the server before, and must not say otherwise.
-    fn fail_unsent(&self, call: Call, failure: Failure, strike: bool) {
+    /// A call past its first round of input has reached the server, whatever `failure` says of this round.
+    pub(super) fn fail_as(&self, call: Call, failure: Failure, strike: bool) {
         let failure = match call.rounds {
             0 => failure,
-            _ => self.wording().outcome_unknown("it could not be given the input that it asked for"),
+            _ if !matches!(failure.kind, Kind::Unavailable | Kind::Busy | Kind::NeedsLogin) => failure,
+            _ => self.wording().outcome_unknown(&format!(
+                "it could not be given the input that it asked for ({})",
+                failure.kind.as_str()
+            )),
         };
         call.finish(Ending::Failed { failure, strike });
     }
 
     /// Settles the calls of a connection that has been closed.
     pub(super) fn fail_calls_on(&self, link: &Link, fault: &Fault, may_strike: bool) {
-        let calls = self.shared().calls.take_sent(|_, call| call.is_on(link));
+        let mut shared = self.shared();
+        let calls = shared.calls.take_sent(|_, call| call.is_on(link));
+        if link.setup.remote.is_none() {
+            shared.calls.forget_abandoned();
+        }
+        // Their questions are withdrawn first, while there are still streams to say so on.
+        self.advance(shared);
         // Latest first, since those that were never delivered go back to the front of the queue.
         for (id, call) in calls.into_iter().rev() {
             let is_undelivered = call.round.is_none() && link.transport().never_delivered(id);
@@ -97,9 +107,7 @@ impl Server {
                 _ => self.fail(id, call, &Fault::Lost(link.describe(fault)), may_strike),
             }
         }
-        let mut shared = self.shared();
-        shared.calls.forget_abandoned();
-        self.advance(shared);
+        self.advance(self.shared());
     }
 
     /// Queues a call that the server never acted on for the next connection.
@@ -110,6 +118,11 @@ impl Server {
         }
         call.returns += 1;
         let mut shared = self.shared();
+        // A cancel that came while the call was out of the table found nothing.
+        if call.origin().is_cancelled() {
+            drop(shared);
+            return call.finish(Ending::Cancelled);
+        }
         self.watch_until(&mut shared, call.deadline());
         shared.calls.waiting.push_front(call);
     }
@@ -123,6 +136,6 @@ impl Server {
         }
         let failure = self.wording().fault(fault, shared.setup.config.max_message_bytes);
         drop(shared);
-        call.finish(Ending::Failed { failure, strike });
+        self.fail_as(call, failure, strike);
     }
 }

@@ -146,9 +146,10 @@ impl Visit<'_> {
     fn post(self, body: &mut [u8]) -> Result<Lease, Refusal> {
         let json = Json::from_bytes(body)
             .map_err(|why| Refusal::rpc(400, RpcError::new(code::PARSE_ERROR, why.to_string())))?;
-        let (mut takes_any, outlet) = (false, Arc::clone(self.response) as Arc<dyn Outlet>);
-        self.response.adjust(|manner| takes_any = manner.takes_json || manner.takes_stream);
-        if !takes_any {
+        let outlet = Arc::clone(self.response) as Arc<dyn Outlet>;
+        let (takes_json, takes_stream) =
+            self.response.adjust(|manner| (manner.takes_json, manner.takes_stream));
+        if !takes_json && !takes_stream {
             return Err(Refusal::new(406, "Accept must list application/json and text/event-stream"));
         }
         let names_modern = self.head.only(VERSION)?.is_some_and(|version| !stateless::is_legacy(version));
@@ -170,6 +171,9 @@ impl Visit<'_> {
         let request_meta = params.get("_meta");
         let is_modern = names_modern || stateless::is_claimed(method, request_meta);
         self.response.adjust(|manner| (manner.is_request, manner.shows_errors) = (true, is_modern));
+        if method == "subscriptions/listen" && !takes_stream {
+            return Err(Refusal::new(406, "Accept must list text/event-stream").about(*id));
+        }
         if is_modern {
             self.check_stateless(method, *params, request_meta)
                 .map_err(|error| Refusal::rpc(400, error).about(*id))?;

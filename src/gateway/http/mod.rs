@@ -34,6 +34,7 @@ const BACKLOG: i32 = 4096;
 pub struct HttpDoor {
     /// As configured, which may be with port 0.
     pub configured: SocketAddr,
+    pub address: SocketAddr,
     endpoint: Arc<Endpoint>,
     /// Closing it wakes the accepting thread.
     alarm: Option<PipeWriter>,
@@ -94,8 +95,14 @@ impl HttpDoor {
             acceptor.accept_until(&listener, &alarm_heard);
             drop((listener, running));
         })?;
-        endpoint.gateway.hub.set_http_address(Some(bound));
-        Ok(HttpDoor { configured: address, endpoint, alarm: Some(alarm), held: Some(held), stopped })
+        Ok(HttpDoor {
+            configured: address,
+            address: bound,
+            endpoint,
+            alarm: Some(alarm),
+            held: Some(held),
+            stopped,
+        })
     }
 
     pub fn start(&mut self) {
@@ -108,7 +115,7 @@ impl HttpDoor {
         self.start();
         if self.alarm.take().is_some() {
             self.stopped.recv().ok();
-            self.endpoint.gateway.hub.set_http_address(None);
+            self.endpoint.gateway.end_listens();
         }
     }
 }

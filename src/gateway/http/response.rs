@@ -59,8 +59,8 @@ impl Response {
         Arc::new(Response { outbox: Arc::clone(outbox), state, done: Condvar::new() })
     }
 
-    pub fn adjust(&self, change: impl FnOnce(&mut Manner)) {
-        change(&mut self.state.locked().manner);
+    pub fn adjust<T>(&self, change: impl FnOnce(&mut Manner) -> T) -> T {
+        change(&mut self.state.locked().manner)
     }
 
     pub fn add_header(&self, name: &str, value: &str) {

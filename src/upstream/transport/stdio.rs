@@ -14,7 +14,7 @@ use crate::log::ServerStderr;
 use crate::outbox::{MAX_BACKLOG_BYTES, Outbox, SendError};
 use crate::process::{self, Launch, Tree};
 use crate::protocol::salvage::salvage;
-use crate::protocol::{InvalidJson, Json, LineError, LineReader, Revision};
+use crate::protocol::{InvalidJson, Json, JsonBuf, LineError, LineReader, Revision};
 use crate::sync::{self, Locked};
 use crate::sys::fd;
 
@@ -33,6 +33,18 @@ pub struct Stdio {
     stdin: Arc<Outbox>,
     /// Where each recent request ends in the stream. One that could not be written ends nowhere.
     request_ends: Mutex<VecDeque<(CallId, u64)>>,
+    answered: Answered,
+}
+
+/// The ids of the server's latest requests that we answered. It may quote those answers in its noise.
+type Answered = Arc<Mutex<VecDeque<JsonBuf>>>;
+
+fn remember<T>(recent: &Mutex<VecDeque<T>>, latest: T) {
+    let mut recent = recent.locked();
+    if recent.len() == REMEMBERED_REQUESTS {
+        recent.pop_front();
+    }
+    recent.push_back(latest);
 }
 
 impl Stdio {
@@ -56,14 +68,26 @@ impl Stdio {
         sync::spawn("stderr", drain_stderr).map_err(exhausted)?;
 
         let stdout = Stdout { pipe: pipes.stdout.into(), tree: Arc::clone(&tree), left_after_exit: None };
-        let reader = Reader { stdout, inbox, stderr: Arc::clone(stderr), stderr_ended };
+        let answered = Answered::default();
+        let reader = Reader {
+            answered: Arc::clone(&answered),
+            stdout,
+            inbox,
+            stderr: Arc::clone(stderr),
+            stderr_ended,
+        };
         sync::spawn("stdout", move || reader.run(max_message_bytes)).map_err(exhausted)?;
-        Ok(Stdio { tree, stdin, request_ends: Mutex::default() })
+        Ok(Stdio { tree, stdin, request_ends: Mutex::default(), answered })
     }
 }
 
 impl Transport for Stdio {
     fn send(&self, message: Outgoing<'_>) -> Result<(), Fault> {
+        if let Role::OneWay = message.role
+            && let Some(id) = message.body.to_buf().view().get("id")
+        {
+            remember(&self.answered, id.to_buf());
+        }
         let end = match self.stdin.send(message.body.pieces().chain(["\n"])) {
             Ok(end) => end,
             Err(SendError::Full) => {
@@ -77,11 +101,7 @@ impl Transport for Stdio {
             }
         };
         if let Role::Request { id, .. } = message.role {
-            let mut ends = self.request_ends.locked();
-            if ends.len() == REMEMBERED_REQUESTS {
-                ends.pop_front();
-            }
-            ends.push_back((id, end));
+            remember(&self.request_ends, (id, end));
         }
         Ok(())
     }
@@ -136,6 +156,7 @@ impl Read for Stdout {
 
 struct Reader {
     stdout: Stdout,
+    answered: Answered,
     inbox: Arc<dyn Inbox>,
     stderr: Arc<ServerStderr>,
     stderr_ended: Receiver<()>,
@@ -165,6 +186,10 @@ impl Reader {
         with_stderr(cause, &self.stderr)
     }
 
+    fn may_be_ours(&self, response: Json) -> bool {
+        self.answered.locked().iter().any(|id| Some(id.view()) == response.get("id"))
+    }
+
     fn deliver(&self, line: &mut [u8]) {
         match Json::from_bytes(line) {
             Ok(message) => self.inbox.received(message, None),
@@ -173,11 +198,11 @@ impl Reader {
                 self.deliver(&mut String::from_utf8_lossy(line).into_owned().into_bytes())
             }
             Err(InvalidJson::Syntax(_)) => match str::from_utf8(line).ok().and_then(salvage) {
-                Some((noise, message)) => {
+                Some((noise, message)) if noise.is_empty() || !self.may_be_ours(message.view()) => {
                     self.stderr.skipped_output(noise.as_bytes());
                     self.inbox.received(message.view(), None);
                 }
-                None => self.stderr.skipped_output(line),
+                _ => self.stderr.skipped_output(line),
             },
         }
     }

@@ -119,6 +119,9 @@ impl Worker {
             drop(shared);
             if is_needed {
                 self.lifecycle.wake(now);
+                if let Some(Errand::Connecting(_)) = self.errand {
+                    self.server.context.gate.rouse();
+                }
             }
             next = self.send_errand(now);
             self.report_status();

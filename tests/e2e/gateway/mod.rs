@@ -2,6 +2,7 @@
 
 mod bad_clients;
 mod front_door;
+mod interleavings;
 mod lists;
 mod notifications;
 mod passthrough;
