@@ -1,11 +1,11 @@
 //! Rewriting a file that a person owns: atomically, under a lock, keeping its mode, owner and links.
 
 use std::fs::{self, File, Metadata, OpenOptions, TryLockError};
-use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
+use std::io;
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{process, thread};
 
 use super::{Document, config_error};
 use crate::config::{MAX_FILE_BYTES, Source};
@@ -86,21 +86,14 @@ fn lock_folder(file: &Path) -> io::Result<File> {
 }
 
 fn replace(target: &Path, bytes: &[u8], existing: Option<&Metadata>, folder: &File) -> io::Result<()> {
-    let draft = target.with_file_name(format!(".hermesctl-{}.tmp", process::id()));
-    let _ = fs::remove_file(&draft);
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
-    let written = (|| {
-        // What root makes in a service's folder must stay readable to the service.
-        let model = existing.cloned().or(folder.metadata().ok().filter(|_| user::uid() == 0));
-        if let Some(model) = model {
-            fchown(&file, Some(model.uid()), Some(model.gid()))?;
-        }
-        if let Some(existing) = existing {
-            file.set_permissions(existing.permissions())?;
-        }
-        file.write_all(bytes)?;
-        file.sync_all()?;
-        fs::rename(&draft, target)
-    })();
-    written.inspect_err(|_| drop(fs::remove_file(&draft)))
+    let draft = store::Draft::begin(target.parent().unwrap_or(Path::new("/")))?;
+    // What root makes in a service's folder must stay readable to the service.
+    let model = existing.cloned().or(folder.metadata().ok().filter(|_| user::uid() == 0));
+    if let Some(model) = model {
+        fchown(&draft.file, Some(model.uid()), Some(model.gid()))?;
+    }
+    if let Some(existing) = existing {
+        draft.file.set_permissions(existing.permissions())?;
+    }
+    draft.publish(bytes, target)
 }
