@@ -14,6 +14,8 @@ mod coordinator;
 mod ctl;
 mod daemon;
 mod dispatch;
+#[cfg(test)]
+mod fuzz;
 mod gateway;
 mod log;
 mod model;

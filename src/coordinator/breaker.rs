@@ -82,9 +82,9 @@ impl Breaker {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::fuzz::seeded;
 
     #[test]
     fn three_failures_in_a_row_open_it_and_an_answered_probe_closes_it() {
@@ -111,7 +111,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), ..ProptestConfig::default() })]
+        #![proptest_config(seeded(256))]
 
         #[test]
         fn there_is_never_a_second_probe_and_never_none_for_good(

@@ -282,10 +282,10 @@ impl std::error::Error for InvalidJson {}
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use serde_json::Value;
 
     use super::*;
+    use crate::fuzz::seeded;
 
     fn any_value() -> impl Strategy<Value = Value> {
         let text = || "[a-c\"\\\\{}\\[\\],: \n\té]{0,6}";
@@ -314,7 +314,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(seeded(256))]
 
         #[test]
         fn slicing_agrees_with_a_full_parse(value in any_value(), pretty in any::<bool>()) {

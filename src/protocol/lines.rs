@@ -93,14 +93,14 @@ impl LineReader {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::fuzz::seeded;
 
     use crate::protocol::tests::Trickle;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), ..ProptestConfig::default() })]
+        #![proptest_config(seeded(256))]
 
         #[test]
         fn lines_do_not_depend_on_how_the_bytes_arrive(text in "[ab\r\n]{0,80}", step in 1..20_usize) {

@@ -3,6 +3,8 @@
 mod catalog;
 mod draft;
 mod failure;
+#[cfg(test)]
+mod fuzz_tests;
 pub mod headers;
 mod json;
 mod level;

@@ -35,9 +35,9 @@ pub fn unreadable(why: impl std::fmt::Display) -> RpcError {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::fuzz::seeded;
 
     #[test]
     fn a_message_is_found_behind_noise_and_a_broken_answer_becomes_an_error() {
@@ -53,7 +53,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), ..ProptestConfig::default() })]
+        #![proptest_config(seeded(256))]
 
         #[test]
         fn whatever_is_salvaged_is_a_message(line in r#"\{"jsonrpc":("2.0",|"id":1,|"result":|[\[\]{}",:\\é ]){0,12}"#) {

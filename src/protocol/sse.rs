@@ -124,9 +124,9 @@ impl Decoder {
 mod tests {
     use proptest::collection::vec;
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::fuzz::{damaged, seeded};
 
     fn decode(stream: &[u8], piece: usize, limit: usize) -> Result<(Vec<Event>, Bookmark), TooLarge> {
         let mut decoder = Decoder::new(limit, Bookmark::default());
@@ -166,12 +166,18 @@ mod tests {
         assert!(decode(&b": ping\n".repeat(5000), 64, 4).is_ok());
     }
 
+    const STREAMS: &[&str] =
+        &["\u{feff}id: 1\r\nretry: 500\r\nevent: é\r\ndata: a\r\ndata: b\r\n\r\n: ping\n\ndata:{}\rid\r\r"];
+
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(seeded(256))]
+
+        #[test]
+        fn damage_reads_the_same_however_it_is_split(stream in damaged(STREAMS), piece in 1_usize..8) {
+            let whole = decode(&stream, usize::MAX, 20);
+            prop_assert!(whole.iter().flat_map(|(events, _)| events).all(|event| event.data.len() <= 20));
+            prop_assert_eq!(decode(&stream, piece, 20), whole);
+        }
 
         #[test]
         fn events_survive_any_line_ending_and_any_split(

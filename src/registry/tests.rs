@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::*;
 use crate::config::{ProfileConfig, ProfileMode, ServerConfig, Settings};
+use crate::fuzz::seeded;
 use crate::protocol::{Catalog, Encode, Item, JsonBuf, List, Revision};
 
 #[derive(Clone, Debug)]
@@ -60,10 +60,6 @@ pub fn registry_with(settings: &Settings, servers: &[Server]) -> Registry {
 
 pub fn registry(servers: &[Server]) -> Registry {
     registry_with(&Settings::default(), servers)
-}
-
-pub fn seeded(cases: u32) -> ProptestConfig {
-    ProptestConfig { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() }
 }
 
 fn template(tool_name: &str) -> Settings {

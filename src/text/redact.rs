@@ -104,9 +104,9 @@ fn spellings(value: &str) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
+    use crate::fuzz::seeded;
     use crate::text::is_credential_name;
 
     #[test]
@@ -175,7 +175,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(6), cases: 2000, ..Config::default() })]
+        #![proptest_config(seeded(2000))]
 
         #[test]
         fn a_known_value_never_survives(

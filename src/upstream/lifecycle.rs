@@ -172,9 +172,9 @@ impl Lifecycle {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::fuzz::seeded;
 
     fn started(now: Instant) -> Lifecycle {
         let mut lifecycle = Lifecycle::idle(0);
@@ -240,7 +240,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), ..ProptestConfig::default() })]
+        #![proptest_config(seeded(256))]
 
         #[test]
         fn a_down_server_is_always_tried_within_a_minute(

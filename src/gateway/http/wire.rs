@@ -282,9 +282,9 @@ fn bad_chunks() -> Refusal {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::fuzz::{damaged, seeded};
     use crate::protocol::tests::Trickle;
 
     /// The path and body of each request in `bytes`, and the status that ends the connection, if any.
@@ -325,8 +325,18 @@ mod tests {
         prop::collection::vec((chunks, any::<bool>()), 1..4)
     }
 
+    const PIPELINES: &[&str] = &[
+        "POST /mcp?a HTTP/1.1\r\nHost: h\r\nContent-Length: 2\r\n\r\n{}GET /healthz HTTP/1.0\r\n\r\n",
+        "POST http://h/mcp HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n2;x\r\n{}\r\n0\r\nT: z\r\n\r\n",
+    ];
+
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), ..ProptestConfig::default() })]
+        #![proptest_config(seeded(256))]
+
+        #[test]
+        fn spliced_requests_are_judged_the_same_however_they_are_split(bytes in damaged(PIPELINES), step in 1..20_usize) {
+            prop_assert_eq!(requests(&bytes, step), requests(&bytes, usize::MAX));
+        }
 
         #[test]
         fn requests_arrive_whole_however_they_are_framed_and_split(sent in any_requests(), step in 1..200_usize) {

@@ -1,7 +1,7 @@
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::fuzz::seeded;
 
 /// Files with a server `a`, laid out in the ways people and programs do.
 const LAYOUTS: &[&str] = &[
@@ -107,11 +107,7 @@ fn an_edit_that_would_reach_another_entry_is_refused() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(7),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded(256))]
 
     #[test]
     fn any_name_and_any_text_go_in_and_come_out(

@@ -106,9 +106,9 @@ fn from_toml(value: &DeValue) -> Node {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::fuzz::seeded;
 
     #[test]
     fn comments_and_trailing_commas_count_only_outside_strings() {
@@ -132,11 +132,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(3),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(seeded(256))]
 
         #[test]
         fn strict_json_reads_the_same_and_a_cut_of_it_fails(

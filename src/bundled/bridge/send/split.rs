@@ -26,9 +26,9 @@ fn cut(text: &str, limit: usize, escape: fn(&str) -> String) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::fuzz::seeded;
 
     fn split(text: &str, limit: usize) -> Vec<String> {
         parts(text, limit, str::to_owned).collect()
@@ -45,7 +45,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(seeded(256))]
 
         #[test]
         fn parts_fit_and_lose_nothing_but_blank_space(text in "[a&é😀 \n]{0,200}", limit in 5_usize..40) {
