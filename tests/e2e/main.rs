@@ -2,6 +2,7 @@
 
 mod bridge;
 mod cli;
+mod endurance;
 mod gateway;
 mod model;
 mod operations;

@@ -2,9 +2,9 @@
 
 mod faults;
 mod login;
-mod provider;
+pub mod provider;
 mod refresh;
-mod service;
+pub mod service;
 mod sessions;
 mod streams;
 mod tls_and_proxy;

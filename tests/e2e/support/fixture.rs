@@ -220,6 +220,13 @@ impl Fixture {
         self.journal().into_iter().filter_map(message).collect()
     }
 
+    /// As [`Self::messages`], and empties the journal.
+    pub fn take_messages(&self) -> Vec<Value> {
+        let messages = self.messages();
+        fs::write(self.folder.join(JOURNAL_FILE), "").unwrap();
+        messages
+    }
+
     /// The messages received so far that have this method.
     pub fn received(&self, method: &str) -> Vec<Value> {
         self.messages().into_iter().filter(|message| message["method"] == method).collect()

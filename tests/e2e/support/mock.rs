@@ -131,6 +131,11 @@ impl Mock {
         self.shared.requests.lock().unwrap().clone()
     }
 
+    /// Drops the record of requests, which a long test cannot afford to keep.
+    pub fn forget(&self) {
+        self.shared.requests.lock().unwrap().clear();
+    }
+
     /// How many connections have been accepted.
     pub fn connections(&self) -> usize {
         self.shared.connections.load(Ordering::SeqCst)

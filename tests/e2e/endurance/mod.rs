@@ -1,0 +1,8 @@
+//! Load, faults and scarcity: nothing is lost, done twice or left behind.
+
+mod crashes;
+mod crowd;
+mod limits;
+mod scarcity;
+mod soak;
+mod usage;

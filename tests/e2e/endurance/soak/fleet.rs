@@ -1,0 +1,168 @@
+//! The daemon under test, and its servers.
+
+use std::fs::{self, File};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::ledger::Ledger;
+use super::remote::{Remote, Transport};
+use crate::remote::provider::{Provider, login};
+use crate::remote::service::Counter;
+use crate::support::*;
+
+pub const TIMEOUT: Duration = Duration::from_secs(3);
+pub const MAX_TIMEOUT: Duration = Duration::from_secs(4);
+pub const MAX_MESSAGE_BYTES: usize = 256 << 10;
+
+pub enum Peer {
+    Child(Fixture, Era),
+    Remote(Remote),
+}
+
+pub struct Server {
+    pub name: String,
+    pub peer: Peer,
+}
+
+pub struct Fleet<'a> {
+    pub home: &'a Home,
+    pub ledger: &'a Ledger,
+    pub servers: Vec<Server>,
+    pub provider: Arc<Provider>,
+    /// What HTTP clients that come now are to use.
+    token: Mutex<Arc<Token<'a>>>,
+    tokens_made: Counter,
+}
+
+/// A client token, which is revoked when it is dropped.
+pub struct Token<'a> {
+    home: &'a Home,
+    name: String,
+    pub secret: String,
+}
+
+impl<'a> Token<'a> {
+    fn create(home: &'a Home, number: usize) -> Self {
+        let name = format!("token-{number}");
+        Self { home, secret: home.ctl(&["token", "create", &name]).text(), name }
+    }
+}
+
+impl Drop for Token<'_> {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.home.ctl(&["token", "revoke", &self.name]).ok();
+        }
+    }
+}
+
+impl<'a> Fleet<'a> {
+    pub fn start(home: &'a Home, ledger: &'a Ledger) -> Self {
+        let provider = Arc::new(Provider::start(json!({})));
+        let child = |number: usize| {
+            let (name, era) = (format!("child{number}"), Era::ALL[number % 2]);
+            Server { peer: Peer::Child(home.fixture(&name, Script::new().era(era)), era), name }
+        };
+        let remote = |name: String, transport, provider| Server {
+            name,
+            peer: Peer::Remote(Remote::start(transport, ledger, provider)),
+        };
+        let transports = [Transport::Sessions, Transport::Stateless, Transport::Events];
+        let servers: Vec<_> = (0..10)
+            .map(child)
+            .chain((0..9).map(|number| remote(format!("remote{number}"), transports[number % 3], None)))
+            .chain([remote("api".to_owned(), Transport::Sessions, Some(provider.clone()))])
+            .collect();
+
+        home.settings(json!({
+            "http": {"listen": "127.0.0.1:0", "session_timeout": 30},
+            "defaults": {
+                "timeout": TIMEOUT.as_secs(),
+                "max_timeout": MAX_TIMEOUT.as_secs(),
+                "max_message_bytes": MAX_MESSAGE_BYTES,
+                "keepalive_interval": 2,
+                "breaker": {"cooldown": 0.5},
+            },
+        }));
+        for (number, Server { name, peer }) in servers.iter().enumerate() {
+            let entry = match peer {
+                Peer::Child(fixture, _) => fixture.entry(),
+                Peer::Remote(remote) => remote.entry(),
+            };
+            // So that some calls queue.
+            let max_concurrency = (number % 4 == 3).then_some(3);
+            home.entry(name, json!({}))
+                .entry(name, entry)
+                .entry(name, json!({"max_concurrency": max_concurrency}));
+        }
+        login(home.start()).ok();
+        let token = Mutex::new(Arc::new(Token::create(home, 0)));
+        Self { home, ledger, servers, provider, token, tokens_made: Counter::default() }
+    }
+
+    pub fn shared_token(&self) -> Arc<Token<'a>> {
+        self.token.lock().unwrap().clone()
+    }
+
+    pub fn new_token(&self) -> Arc<Token<'a>> {
+        Arc::new(Token::create(self.home, self.tokens_made.bump()))
+    }
+
+    /// The old token is revoked when its last client has left.
+    pub fn rotate_token(&self) {
+        let new = self.new_token();
+        let _old = std::mem::replace(&mut *self.token.lock().unwrap(), new);
+    }
+
+    pub fn reconfigure<'s>(&self, servers: impl IntoIterator<Item = &'s Server>, keys: Value) {
+        for server in servers {
+            self.home.entry(&server.name, keys.clone());
+        }
+        self.home.control("POST", "/v1/reload").send().expect(200);
+    }
+
+    /// Every server must recover without a restart or a login.
+    pub fn wait_answering(&self) {
+        for Server { name, .. } in &self.servers {
+            let call = json!({"name": format!("mcp_{name}_run"), "arguments": steps([Step::text("alive")])});
+            wait_until(&format!("{name} answers"), || {
+                self.home.control("POST", "/v1/call").json(&call).send().status == 200
+            });
+        }
+    }
+
+    /// Brings the daemon to a state that can be compared: every server ready, and the pools empty
+    /// in which remote servers' idle connections would stay for a minute.
+    pub fn settle(&self) {
+        let remotes = || self.servers.iter().filter(|server| matches!(server.peer, Peer::Remote(_)));
+        self.wait_answering();
+        self.reconfigure(remotes(), json!({"enabled": false}));
+        self.reconfigure(remotes(), json!({"enabled": null}));
+        self.wait_answering();
+    }
+
+    /// Moves what the servers have recorded to the ledger, and empties the daemon's log.
+    pub fn collect_records(&self) {
+        for server in &self.servers {
+            match &server.peer {
+                Peer::Child(fixture, _) => {
+                    fixture.take_messages().iter().for_each(|message| self.ledger.received(message));
+                }
+                Peer::Remote(remote) => remote.mock.forget(),
+            }
+        }
+        self.provider.mock.forget();
+        assert!(!self.home.log().contains("panicked at"), "a thread of the daemon panicked");
+        File::create(self.home.path("stderr.log")).unwrap();
+    }
+
+    /// Signals a process, if it is still this server's.
+    pub fn signal(&self, fixture: &Fixture, pid: u32, name: &str) {
+        let arguments = fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+        if arguments.split('\0').any(|argument| fixture.folder() == std::path::Path::new(argument)) {
+            signal(pid, name);
+        }
+    }
+}

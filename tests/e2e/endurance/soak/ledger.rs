@@ -1,0 +1,95 @@
+//! What the clients were told, held against what the servers did.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use serde_json::Value;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outcome {
+    /// It got its own result.
+    Answered,
+    /// It was told that the call is safe to repeat.
+    NotDelivered,
+    /// It was told that the call may have run.
+    Uncertain,
+    /// Its client cancelled it or left.
+    Abandoned,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Entry {
+    outcome: Option<Outcome>,
+    runs: u8,
+}
+
+#[derive(Default)]
+struct Books {
+    /// By the call's number: two bytes each, since a frozen server may run one much later.
+    calls: Vec<Entry>,
+    faults: BTreeMap<String, usize>,
+    longest_wait: Duration,
+}
+
+/// Clones share the books.
+#[derive(Clone, Default)]
+pub struct Ledger(Arc<Mutex<Books>>);
+
+impl Ledger {
+    /// The number for a new call, which it carries as the argument `call`.
+    pub fn open(&self) -> usize {
+        let mut books = self.books();
+        books.calls.push(Entry::default());
+        books.calls.len() - 1
+    }
+
+    pub fn close(&self, call: usize, outcome: Outcome, waited: Duration) {
+        let mut books = self.books();
+        books.calls[call].outcome = Some(outcome);
+        books.longest_wait = books.longest_wait.max(waited);
+    }
+
+    /// Takes note of a message that a server has acted on.
+    pub fn received(&self, message: &Value) {
+        if let Some(call) = message["params"]["arguments"]["call"].as_u64() {
+            self.books().calls[call as usize].runs += 1;
+        }
+    }
+
+    pub fn count_fault(&self, fault: impl std::fmt::Debug) {
+        *self.books().faults.entry(format!("{fault:?}")).or_default() += 1;
+    }
+
+    /// Needs every client to have finished, and every server's record to be in.
+    pub fn audit(&self) {
+        for (call, Entry { outcome, runs }) in self.books().calls.iter().enumerate() {
+            let allowed = match outcome.expect("an outcome for every call") {
+                Outcome::Answered => 1..=1,
+                Outcome::NotDelivered => 0..=0,
+                Outcome::Uncertain | Outcome::Abandoned => 0..=1,
+            };
+            assert!(allowed.contains(runs), "call {call} ran {runs} times, and ended as {outcome:?}");
+        }
+    }
+
+    pub fn answered_share(&self) -> f64 {
+        let calls = &self.books().calls;
+        calls.iter().filter(|call| call.outcome == Some(Outcome::Answered)).count() as f64
+            / calls.len() as f64
+    }
+
+    pub fn summary(&self) -> String {
+        let Books { calls, faults, longest_wait } = &*self.books();
+        let mut outcomes = BTreeMap::<_, usize>::new();
+        calls
+            .iter()
+            .flat_map(|call| call.outcome)
+            .for_each(|outcome| *outcomes.entry(outcome).or_default() += 1);
+        format!("{} calls: {outcomes:?}\nlongest wait: {longest_wait:.1?}\nfaults: {faults:?}", calls.len())
+    }
+
+    fn books(&self) -> MutexGuard<'_, Books> {
+        self.0.lock().unwrap()
+    }
+}

@@ -1,0 +1,69 @@
+//! 64 clients through every door against 20 servers of every transport, while everything goes wrong.
+//!
+//! `HERMESD_SOAK_SECONDS` sets the length and `HERMESD_SOAK_SEED` the choice of calls and faults.
+//! Run it with `--nocapture` to see the figures.
+
+mod clients;
+mod dice;
+mod faults;
+mod fleet;
+mod ledger;
+mod remote;
+
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use super::usage::Usage;
+use crate::support::*;
+use dice::Dice;
+use fleet::Fleet;
+use ledger::Ledger;
+
+const CLIENTS: usize = 64;
+/// The books are checked and the records dropped after each round, so that a long run stays small.
+const ROUND_SECONDS: u64 = 20;
+/// What the allocator and the log's ring may keep, however long the run.
+const KEPT_KB: u64 = 32 << 10;
+
+fn setting(name: &str, default: u64) -> u64 {
+    env::var(name).map_or(default, |value| value.parse().unwrap_or_else(|_| panic!("{name} is no number")))
+}
+
+#[test]
+fn every_call_gets_its_one_answer_and_nothing_is_left_behind() {
+    let (seconds, seed) = (setting("HERMESD_SOAK_SECONDS", ROUND_SECONDS), setting("HERMESD_SOAK_SEED", 1));
+    let (home, ledger, mut dice) = (Home::new(), Ledger::default(), Dice::new(seed));
+    let fleet = Fleet::start(&home, &ledger);
+    fleet.settle();
+    let before = Usage::of(&home);
+    println!("seed {seed}; before: {before}");
+
+    for done in (0..seconds).step_by(ROUND_SECONDS as usize) {
+        let length = ROUND_SECONDS.min(seconds - done);
+        let (end, fleet) = (Instant::now() + Duration::from_secs(length), &fleet);
+        thread::scope(|scope| {
+            for number in 0..CLIENTS {
+                let dice = dice.fork();
+                scope.spawn(move || clients::run(fleet, number, dice, end));
+            }
+            faults::run(fleet, dice.fork(), end);
+        });
+        fleet.collect_records();
+        ledger.audit();
+        println!("after {} s: {}", done + length, Usage::of(&home));
+    }
+
+    fleet.wait_answering();
+    let unsettled = Usage::of(&home);
+    fleet.settle();
+    fleet.collect_records();
+    ledger.audit();
+    println!("{}", ledger.summary());
+    assert!(ledger.answered_share() > 0.5, "too few calls succeeded");
+    println!("after: {}; peak {} KB", before.wait_return(&home, KEPT_KB), memory_kb(home.pid(), "VmHWM"));
+    assert!(unsettled.memory_kb <= before.memory_kb + 2 * KEPT_KB, "{unsettled}");
+
+    drop(fleet);
+    home.stop();
+    wait_until("no process is left", || home.processes().is_empty());
+}
