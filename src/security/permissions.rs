@@ -40,9 +40,15 @@ fn check_file(path: &Path, holds_secrets: impl FnOnce() -> bool) -> Option<Strin
     if ![0, user::uid()].contains(&metadata.uid()) {
         Some(format!("{file} can be written by another user, its owner (uid {}); `chown` it", metadata.uid()))
     } else if rights & WRITE != 0 {
-        Some(format!("{file} can be written by other users; run `chmod 600 {file}`"))
+        Some(format!("{file} can be written by other users; run `chmod go-w {file}`"))
     } else if rights & READ != 0 && metadata.len() > 0 && holds_secrets() {
-        Some(format!("{file} holds secrets and can be read by other users; run `chmod 600 {file}`"))
+        // Closing a file of root's would lock out a daemon that runs as another user.
+        let remedy = if metadata.uid() == user::uid() {
+            format!("run `chmod 600 {file}`")
+        } else {
+            "keep them in a .env that the daemon's user owns, with mode 600".to_owned()
+        };
+        Some(format!("{file} holds secrets and can be read by other users; {remedy}"))
     } else {
         None
     }
