@@ -207,7 +207,7 @@ impl Session {
     pub fn forget(&self, exchange: &Exchange) {
         let is_it = |(_, open): &(JsonBuf, Open)| matches!(open, Open::Call(other) if std::ptr::eq(&**other, exchange));
         let mut state = self.state();
-        let forgotten = state.open.iter().position(is_it).map(|at| state.open.swap_remove(at));
+        let forgotten = state.open.iter().position(is_it).map(|at| state.open.remove(at));
         drop(state);
         drop(forgotten);
     }
@@ -219,7 +219,8 @@ impl Session {
     fn cancel_where(&self, is_meant: impl Fn(Json, &Open) -> bool) {
         let cancelled: Vec<_> =
             self.state().open.extract_if(.., |(id, open)| is_meant(id.view(), open)).collect();
-        cancelled.iter().for_each(|(_, open)| open.cancel());
+        // Latest first, or each freed place would go to a queued call that is about to be cancelled.
+cancelled.iter().rev().for_each(|(_, open)| open.cancel());
     }
 
     pub fn is_busy(&self) -> bool {
