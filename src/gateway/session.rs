@@ -220,7 +220,7 @@ impl Session {
         let cancelled: Vec<_> =
             self.state().open.extract_if(.., |(id, open)| is_meant(id.view(), open)).collect();
         // Latest first, or each freed place would go to a queued call that is about to be cancelled.
-cancelled.iter().rev().for_each(|(_, open)| open.cancel());
+        cancelled.iter().rev().for_each(|(_, open)| open.cancel());
     }
 
     pub fn is_busy(&self) -> bool {

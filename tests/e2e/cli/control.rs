@@ -149,9 +149,7 @@ fn the_socket_is_served_again_after_descriptors_run_out() {
     Response::read(waiting).unwrap().expect(200);
 
     // tiny_http's accepting thread ends by a panic, which is the one that a daemon may log.
-    let log = home.log();
-    assert!(log.lines().all(|line| !line.contains("panicked at") || line.contains("tiny_http")), "{log}");
-    home.write("stderr.log", "");
+    home.forgive_panics(&["tiny_http"]);
 }
 
 #[test]

@@ -141,6 +141,27 @@ fn output_that_a_client_does_not_read() {
 }
 
 #[test]
+fn calls_that_wait_their_turn() {
+    const WAITING_BYTES: usize = 256 * MIB;
+    let (home, server) = Home::serving(Script::new(), json!({"max_concurrency": 1}));
+    cap(&home, WAITING_BYTES + 2 * MESSAGE_BYTES);
+    let client = home.client(Door::Socket, Era::Stateless);
+    let mut stream = UnixStream::connect(home.mcp_socket()).unwrap();
+    stream.set_read_timeout(Some(DEADLINE)).unwrap();
+    let endless = json!({"name": "mcp_a_run", "arguments": steps([Step::gate("never")])});
+    writeln!(stream, "{}", client.message("tools/call", endless)).unwrap();
+    server.wait_at("never", 1);
+    let call = client.message("tools/call", json!({"name": "mcp_a_echo", "arguments": {"text": "@"}}));
+    let line = format!("{call}\n").replace('@', &"x".repeat(8 * MIB));
+    for _ in 0..WAITING_BYTES / (8 * MIB) + 2 {
+        stream.write_all(line.as_bytes()).unwrap();
+    }
+    assert_mentions(BufReader::new(stream).lines().next().unwrap().unwrap(), &["busy", "256 MiB"]);
+    server.wait_cancelled(0);
+    assert_every_door_serves(&home);
+}
+
+#[test]
 fn a_servers_list() {
     let tool = |number: usize, description: &str| json!({"name": format!("t{number}"), "description": description, "inputSchema": {"type": "object"}});
     let many = (0..10_001).fold(Script::new(), |script, number| script.define(tool(number, "")));

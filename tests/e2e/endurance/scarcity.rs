@@ -69,44 +69,100 @@ fn without_descriptors_old_clients_are_served_and_new_ones_wait() {
     assert_every_door_serves(&home);
 }
 
+/// Root may start any number of threads, but not without address space for their stacks.
+const STACK_BYTES: u64 = 256 << 20;
+
+fn start_with_large_stacks(home: &Home) {
+    // One arena, since each further one would take from the room that is left for the heap.
+    let variables = [("RUST_MIN_STACK", STACK_BYTES), ("MALLOC_ARENA_MAX", 1)];
+    home.start_with(home.command(HERMESD).envs(variables.map(|(name, value)| (name, value.to_string()))));
+}
+
+/// Takes every thread that is to be had, with connections that it adds to `held`.
+/// It holds only for a while, since a thread that ends makes room for another.
+fn use_up_threads(home: &Home, held: &mut Vec<UnixStream>) {
+    wait_until("a connection to mcp.sock is refused", || {
+        restrict(home, Resource::As, (memory_kb(home.pid(), "VmSize") << 10) + STACK_BYTES / 2);
+        held.push(knock(home));
+        held.last().is_some_and(|stream| answer_on(stream).contains("cannot start a thread"))
+    });
+}
+
 #[test]
 fn without_threads_old_clients_are_served_and_new_ones_are_told() {
-    // Root may start any number of threads, but not without address space for their stacks.
-    const STACK_BYTES: u64 = 256 << 20;
     let (home, _mock) = two_servers();
-    // One arena, since each further one would take from the room that is left for the heap.
-    home.start_with(
-        home.command(HERMESD).env("RUST_MIN_STACK", STACK_BYTES.to_string()).env("MALLOC_ARENA_MAX", "1"),
-    );
+    start_with_large_stacks(&home);
     let client = home.client(Door::Socket, Era::Legacy);
     let health = Request::new("GET", &home.url("/healthz"));
     wait_answering(&client);
-    // Again and again, since a thread that ends makes room for another.
-    let squeeze = || restrict(&home, Resource::As, (memory_kb(home.pid(), "VmSize") << 10) + STACK_BYTES / 2);
 
     let mut held = Vec::new();
-    wait_until("a connection to mcp.sock is refused", || {
-        squeeze();
-        held.push(knock(&home));
-        held.last().is_some_and(|stream| answer_on(stream).contains("cannot start a thread"))
-    });
     wait_until("an HTTP connection is refused", || {
-        squeeze();
-        held.push(knock(&home));
+        use_up_threads(&home, &mut held);
         Response::read(health.begin())
             .is_ok_and(|reply| reply.status == 503 && reply.text().contains("threads"))
     });
     assert_eq!(client.call_text("mcp_a_echo", hello()), "hello");
     let refusal = wait_for("a cannot start", || {
-        squeeze();
-        held.push(knock(&home));
+        use_up_threads(&home, &mut held);
         end_or_refusal(&client)
     });
     assert_mentions(refusal, &["thread"]);
+    let refusal = wait_for("a remote call is refused", || {
+        use_up_threads(&home, &mut held);
+        // At once, so that they need more threads than are idle.
+        let calls: Vec<_> = (0..16).map(|_| client.begin_call("mcp_api_echo", hello())).collect();
+        let answers: Vec<_> = calls.iter().map(|id| text_of(&client.result_of(id))).collect();
+        answers.into_iter().find(|text| text != "hello")
+    });
+    assert_mentions(refusal, &["was not sent"]);
 
     release(&home, Resource::As);
     wait_answering(&client);
     assert_every_door_serves(&home);
+}
+
+#[test]
+fn a_server_that_is_added_without_threads_starts_once_there_are_some() {
+    let home = Home::new();
+    home.with_http().add("b", Script::new());
+    start_with_large_stacks(&home);
+    home.assert_answers("b");
+
+    let mut held = Vec::new();
+    home.add("a", Script::new());
+    use_up_threads(&home, &mut held);
+    signal(home.pid(), "HUP");
+    home.wait_log(&["[a]", "thread"]);
+
+    release(&home, Resource::As);
+    home.ctl(&["reload"]).ok();
+    home.wait_state("a", "ready");
+    assert_every_door_serves(&home);
+}
+
+#[test]
+fn the_control_socket_is_served_again_after_threads_run_out() {
+    let home = Home::new();
+    home.with_http().add("a", Script::new());
+    start_with_large_stacks(&home);
+    home.assert_answers("a");
+
+    let (mut held, status) = (Vec::new(), home.control("GET", "/v1/status").without("Connection").bytes());
+    wait_until("the control socket is no longer served", || {
+        use_up_threads(&home, &mut held);
+        let mut stream = UnixStream::connect(home.control_socket()).unwrap();
+        let _ = stream.write_all(&status);
+        held.push(stream);
+        home.log().contains("the control socket is not served")
+    });
+
+    release(&home, Resource::As);
+    // The replies said `Connection: close`.
+    drop(held);
+    assert_every_door_serves(&home);
+    // That is how tiny_http's accepting thread ends, and its pool after it.
+    home.forgive_panics(&["failed to spawn thread", "tiny_http"]);
 }
 
 /// With its signal ignored, a limit on the size of files fails writes as a full disk does.

@@ -287,6 +287,18 @@ impl Home {
         self.read(LOG_FILE)
     }
 
+    /// Empties the log, in which every panic must mention one of `causes`.
+    #[track_caller]
+    pub fn forgive_panics(&self, causes: &[&str]) {
+        let log = self.log();
+        assert!(
+            log.lines()
+                .all(|line| !line.contains("panicked at") || causes.iter().any(|cause| line.contains(cause))),
+            "{log}"
+        );
+        self.write(LOG_FILE, "");
+    }
+
     /// Waits for a log line that holds all of `parts`, and returns it.
     #[track_caller]
     pub fn wait_log(&self, parts: &[&str]) -> String {

@@ -54,11 +54,10 @@ pub fn run(fleet: &Fleet, mut dice: Dice, end: Instant) {
 
 fn inflict<'a>(fleet: &'a Fleet, server: &'a Server, fault: Fault, variant: u64) -> Option<Remedy<'a>> {
     let Server { name, peer } = server;
-    let pid = || u32::try_from(fleet.home.server(name)["pid"].as_u64()?).ok();
     match (fault, peer) {
-        (Fault::Kill, Peer::Child(fixture, _)) => fleet.signal(fixture, pid()?, "KILL"),
+        (Fault::Kill, Peer::Child(fixture, _)) => fleet.signal(fixture, fleet.pid(name)?, "KILL"),
         (Fault::Freeze, Peer::Child(fixture, _)) => {
-            let pid = pid()?;
+            let pid = fleet.pid(name)?;
             fleet.signal(fixture, pid, "STOP");
             return Some(Box::new(move || fleet.signal(fixture, pid, "CONT")));
         }

@@ -158,6 +158,13 @@ impl<'a> Fleet<'a> {
         File::create(self.home.path("stderr.log")).unwrap();
     }
 
+    /// A child's process, while it has one.
+    pub fn pid(&self, name: &str) -> Option<u32> {
+        let status = self.home.control("GET", &format!("/v1/status?server={name}")).send().expect(200).json();
+        let server = status["servers"].as_array()?.iter().find(|server| server["name"] == name)?;
+        server["pid"].as_u64()?.try_into().ok()
+    }
+
     /// Signals a process, if it is still this server's.
     pub fn signal(&self, fixture: &Fixture, pid: u32, name: &str) {
         let arguments = fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
