@@ -59,9 +59,10 @@ fn a_thousand_tools() {
         (Wire::open(&home, json!({})), Wire::open(&home, json!({"profile": "small"})));
     let search = |query| json!({"name": "hermes_search_tools", "arguments": {"query": query}});
     let (_, first_search) = small.time("tools/call", search("file"));
-    let (mut lists, mut searches): (Vec<_>, Vec<_>) = queries(TUNING)
-        .map(|(query, _)| (full.time("tools/list", json!({})).1, small.time("tools/call", search(query)).1))
-        .unzip();
+    // Not by turns: checking a megabyte of list would leave the next search cold and descheduled.
+    let mut searches: Vec<_> =
+        queries(TUNING).map(|(query, _)| small.time("tools/call", search(query)).1).collect();
+    let mut lists: Vec<_> = searches.iter().map(|_| full.time("tools/list", json!({})).1).collect();
     let [list, search] = [&mut lists, &mut searches].map(|times| {
         times.sort();
         times[times.len() / 2]
