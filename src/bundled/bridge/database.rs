@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags, Row};
@@ -10,7 +9,7 @@ use rusqlite::{Connection, OpenFlags, Row};
 use super::error::ReadError;
 
 /// Readers of a write-ahead log wait only for recovery and for maintenance such as `VACUUM`.
-const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+const LOCK_PATIENCE_MS: i64 = 2000;
 
 pub struct Database {
     path: PathBuf,
@@ -24,8 +23,12 @@ impl Database {
             return Err(ReadError::NoDatabase(path));
         }
         let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let opened = Connection::open_with_flags(&path, flags);
-        match opened.and_then(|connection| connection.busy_timeout(LOCK_PATIENCE).map(|()| connection)) {
+        let opened = Connection::open_with_flags(&path, flags).and_then(|connection| {
+            // `Connection::busy_timeout` does not link with Debian 12's SQLite, which packages use.
+            connection.pragma_update(None, "busy_timeout", LOCK_PATIENCE_MS)?;
+            Ok(connection)
+        });
+        match opened {
             Ok(connection) => Ok(Database { path, connection }),
             Err(cause) => Err(ReadError::Database { path, cause }),
         }
