@@ -1,6 +1,9 @@
 //! Which packages a launcher's command line fetches.
 
+use std::collections::VecDeque;
+
 use super::package::{Ecosystem, Package};
+use crate::config::scalar;
 
 /// The options of one family of launchers, each list separated by spaces. All others are switches.
 struct Grammar {
@@ -80,11 +83,45 @@ pub fn packages(command: &str, args: &[String]) -> Vec<Package> {
     let program = command.rsplit('/').next().unwrap_or(command).to_ascii_lowercase();
     let program = program.trim_end_matches(".cmd").trim_end_matches(".exe");
     if program == "env" {
-        let start = args.iter().position(|arg| !arg.starts_with('-') && !arg.contains('='));
-        return start.map(|start| packages(&args[start], &args[start + 1..])).unwrap_or_default();
+        let line = run_by_env(args);
+        return line.split_first().map(|(command, args)| packages(command, args)).unwrap_or_default();
     }
     let mut candidates = LAUNCHERS.iter().filter(|(name, ..)| *name == program);
     candidates.find_map(|(_, subcommand, grammar)| grammar.read(subcommand, args)).unwrap_or_default()
+}
+
+/// The command line that `env` runs when it is given `args`.
+fn run_by_env(args: &[String]) -> Vec<String> {
+    let mut args: VecDeque<String> = args.iter().cloned().collect();
+    while let Some(arg) = args.pop_front() {
+        if !arg.starts_with('-') && !arg.contains('=') {
+            args.push_front(arg);
+            break;
+        }
+        let Some((letter, attached)) = valued_env_option(&arg) else { continue };
+        let value = attached.map(str::to_owned).or_else(|| args.pop_front()).unwrap_or_default();
+        if letter == 'S' {
+            for word in scalar::words(&value.replace("\\_", " ")).unwrap_or_default().into_iter().rev() {
+                args.push_front(word);
+            }
+        }
+    }
+    args.into()
+}
+
+/// The letter of an option that takes a value, and the value if it is in the same word.
+/// Letters may be bundled, and long names cut short.
+fn valued_env_option(arg: &str) -> Option<(char, Option<&str>)> {
+    const OPTIONS: [(char, &str); 4] =
+        [('u', "unset"), ('C', "chdir"), ('a', "argv0"), ('S', "split-string")];
+    if let Some(long) = arg.strip_prefix("--") {
+        let (name, value) = long.split_once('=').map_or((long, None), |(name, value)| (name, Some(value)));
+        let (letter, _) = OPTIONS.iter().find(|(_, full)| !name.is_empty() && full.starts_with(name))?;
+        return Some((*letter, value));
+    }
+    let mut letters = arg.strip_prefix('-')?.chars();
+    let letter = letters.find(|letter| OPTIONS.iter().any(|(valued, _)| valued == letter))?;
+    Some((letter, Some(letters.as_str()).filter(|rest| !rest.is_empty())))
 }
 
 impl Grammar {
@@ -147,6 +184,12 @@ mod tests {
             ("yarn dlx -q p", "npm p"),
             ("bunx --bun p@latest", "npm p"),
             ("env -i A=b bun x -p a command", "npm a"),
+            ("env -u FOO -C dir npx p", "npm p"),
+            ("env -iu FOO -Cdir --unset=A --chd dir -- A=b npx p", "npm p"),
+            ("env -S A=b\tnpx\t-y p", "npm p"),
+            ("env -vSnpx\\_p", "npm p"),
+            ("env --split-string=-u\tFOO\tuvx\t'p'", "PyPI p"),
+            ("env -u npx node p", ""),
             ("uvx -p 3.12 p@1.0 --from other", "PyPI p 1.0"),
             ("uvx --python=3.12 --from=p[x]==1.0 command", "PyPI p 1.0"),
             ("uvx --with a[x,y],b>=1,<2 p", "PyPI p, PyPI a, PyPI b"),
