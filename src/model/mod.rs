@@ -9,7 +9,7 @@ pub mod utility;
 
 pub use content::{Block, Media, ToolResult};
 pub use provider::{Function, Provider, export};
-pub use schema::restore;
+pub use schema::{resolve_reference, restore};
 
 use crate::protocol::{Json, JsonBuf};
 use crate::registry::{self, Tool, Toolset};

@@ -4,11 +4,13 @@ use std::fmt;
 
 use serde_json::Value;
 
+use crate::model::resolve_reference;
 use crate::protocol::{Array, Encode, JsonBuf};
 use crate::text::{did_you_mean, truncate};
 
-/// How many subschemas are visited for one parameter, which ends cycles and blow-ups of `$ref`.
-const MAX_VISITS: usize = 1024;
+/// What reading one parameter may cost, roughly in bytes. This ends cycles and blow-ups of `$ref`.
+const BUDGET: usize = 1024 * VISIT_COST;
+const VISIT_COST: usize = 4096;
 const MAX_DEPTH: usize = 16;
 /// A longer list of choices is shown by its type.
 const MAX_CHOICES_SHOWN: usize = 6;
@@ -50,25 +52,28 @@ pub struct Choice {
 
 /// What a local `$ref` leads to, or `schema` itself.
 pub fn dereference<'a>(schema: &'a Value, root: &'a Value) -> &'a Value {
-    let target = |schema: &&'a Value| root.pointer(schema["$ref"].as_str()?.strip_prefix('#')?);
+    let target = |schema: &&'a Value| resolve_reference(root, schema["$ref"].as_str()?);
     std::iter::successors(Some(schema), target).take(MAX_DEPTH).last().unwrap_or(schema)
 }
 
 impl Shape {
     pub fn of(schema: &Value, root: &Value) -> Self {
-        Self::read(schema, root, 0, &mut { MAX_VISITS })
+        Self::read(schema, root, 0, &mut { BUDGET })
     }
 
-    fn read(schema: &Value, root: &Value, depth: usize, visits: &mut usize) -> Self {
+    fn read(schema: &Value, root: &Value, depth: usize, budget: &mut usize) -> Self {
         let mut shape = Self::default();
-        if depth > MAX_DEPTH || *visits == 0 {
+        if depth > MAX_DEPTH || *budget < VISIT_COST {
             return shape;
         }
-        *visits -= 1;
+        *budget -= VISIT_COST;
         let schema = dereference(schema, root);
-        let choice = |value: &Value, title: &Value| Choice {
-            value: value.clone(),
-            title: title.as_str().map(Into::into),
+        // A list is taken whole, or a valid choice would be refused. Its cost stops later visits.
+        let mut choice = |value: &Value, title: &Value| {
+            let title = title.as_str();
+            let cost = size_of::<Choice>() + value.to_string().len() + title.map_or(0, str::len);
+            *budget = budget.saturating_sub(cost);
+            Choice { value: value.clone(), title: title.map(Into::into) }
         };
         if let Some(value) = schema.get("const") {
             shape.choices.push(choice(value, &schema["title"]));
@@ -80,7 +85,7 @@ impl Shape {
             for branch in
                 ["anyOf", "oneOf", "allOf"].iter().filter_map(|key| schema[key].as_array()).flatten()
             {
-                shape.widen(Self::read(branch, root, depth + 1, visits));
+                shape.widen(Self::read(branch, root, depth + 1, budget));
             }
         }
         if shape.is_any() {
@@ -89,7 +94,7 @@ impl Shape {
             let listed = TYPE_NAMES.iter().filter(|(_, name)| named.iter().any(|named| named == name));
             shape.types = listed.map(|(kind, _)| *kind).collect();
             shape.items =
-                schema.get("items").map(|items| Box::new(Self::read(items, root, depth + 1, visits)));
+                schema.get("items").map(|items| Box::new(Self::read(items, root, depth + 1, budget)));
         }
         shape
     }
@@ -237,5 +242,19 @@ impl fmt::Display for Shape {
         }
         names.retain(|name| name != "null");
         formatter.write_str(&if names.is_empty() { "any".into() } else { names.join("|") })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_large_list_of_choices_is_not_copied_for_each_reference() {
+        let root = json!({"$defs": {"many": {"enum": (0..50_000).collect::<Vec<_>>()}}});
+        let schema = json!({"anyOf": vec![json!({"$ref": "#/$defs/many"}); 100]});
+        assert!((50_000..=100_000).contains(&Shape::of(&schema, &root).choices.len()));
     }
 }

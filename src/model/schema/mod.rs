@@ -16,6 +16,7 @@ use std::fmt;
 use serde_json::{Map, Value};
 
 pub use restore::restore;
+pub use walk::resolve as resolve_reference;
 
 use super::Provider;
 use crate::protocol::Json;
