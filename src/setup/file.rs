@@ -1,20 +1,18 @@
-//! Rewriting a file that a person owns: atomically, under a lock, keeping its mode, owner and links.
+//! Rewriting a file that a person owns: atomically, under a lock, keeping its mode, ACL, owner and links.
 
 use std::fs::{self, File, Metadata, OpenOptions, TryLockError};
 use std::io;
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::{Document, config_error};
 use crate::config::{MAX_FILE_BYTES, Source};
 use crate::protocol::Failure;
 use crate::store;
-use crate::sys::user;
+use crate::sys::{acl, user};
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
-const LOCK_RETRY: Duration = Duration::from_millis(10);
 /// As many as the kernel follows.
 const MAX_LINKS: usize = 40;
 
@@ -72,16 +70,11 @@ fn follow_links(path: &Path) -> PathBuf {
 fn lock_folder(file: &Path) -> io::Result<File> {
     let path = file.parent().unwrap_or(Path::new("/"));
     store::create_dir(path)?;
-    let (folder, deadline) = (File::open(path)?, Instant::now() + LOCK_PATIENCE);
-    loop {
-        match folder.try_lock() {
-            Err(TryLockError::WouldBlock) if Instant::now() < deadline => thread::sleep(LOCK_RETRY),
-            Err(TryLockError::WouldBlock) => {
-                return Err(io::Error::other("another process keeps its folder locked"));
-            }
-            // NFS cannot lock a folder; the replacement is still atomic.
-            Ok(()) | Err(TryLockError::Error(_)) => return Ok(folder),
-        }
+    let folder = File::open(path)?;
+    match store::lock(&folder, LOCK_PATIENCE, || false) {
+        Err(TryLockError::WouldBlock) => Err(io::Error::other("another process keeps its folder locked")),
+        // NFS cannot lock a folder; the replacement is still atomic.
+        Ok(()) | Err(TryLockError::Error(_)) => Ok(folder),
     }
 }
 
@@ -93,6 +86,7 @@ fn replace(target: &Path, bytes: &[u8], existing: Option<&Metadata>, folder: &Fi
         fchown(&draft.file, Some(model.uid()), Some(model.gid()))?;
     }
     if let Some(existing) = existing {
+        acl::copy(&File::open(target)?, &draft.file)?;
         draft.file.set_permissions(existing.permissions())?;
     }
     draft.publish(bytes, target)

@@ -38,8 +38,16 @@ impl Draft {
 
     /// Puts `bytes` in the place of `target`, which must be in the same folder.
     pub fn publish(mut self, bytes: &[u8], target: &Path) -> io::Result<()> {
+        self.fill(bytes)?;
+        self.rename(target)
+    }
+
+    pub(super) fn fill(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.file.write_all(bytes)?;
-        self.file.sync_all()?;
+        self.file.sync_all()
+    }
+
+    pub(super) fn rename(self, target: &Path) -> io::Result<()> {
         fs::rename(&self.path, target)
     }
 }

@@ -1,6 +1,7 @@
 //! State files: private, versioned and written atomically.
 
 mod draft;
+mod lock;
 
 use std::fmt;
 use std::fs::{DirBuilder, File, OpenOptions};
@@ -12,6 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use draft::Draft;
+pub use lock::lock;
 
 use crate::text;
 
@@ -65,6 +67,11 @@ pub fn load<T: DeserializeOwned>(path: &Path, version: u32) -> Result<T, Error> 
 
 /// Writes the fields of the struct `state`, after a `version` field, with [`write`].
 pub fn save<T: Serialize>(path: &Path, version: u32, state: &T) -> io::Result<()> {
+    write(path, &encode(version, state)?)
+}
+
+/// What [`save`] puts in the file.
+pub fn encode<T: Serialize>(version: u32, state: &T) -> io::Result<Vec<u8>> {
     #[derive(Serialize)]
     struct Versioned<'a, T> {
         version: u32,
@@ -74,7 +81,7 @@ pub fn save<T: Serialize>(path: &Path, version: u32, state: &T) -> io::Result<()
 
     let mut bytes = serde_json::to_vec(&Versioned { version, state })?;
     bytes.push(b'\n');
-    write(path, &bytes)
+    Ok(bytes)
 }
 
 /// Replaces `path` with a 0600 file, creating its folder. A crash leaves the old content or the new.
@@ -82,6 +89,23 @@ pub fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new(""));
     create_dir(folder)?;
     Draft::begin(folder).and_then(|draft| draft.publish(bytes, path)).map_err(|e| failed("write", path, &e))
+}
+
+/// Replaces several files, in order, but none until all are on the disk. Their folders must exist.
+pub fn write_together(files: &[(&Path, Vec<u8>)]) -> io::Result<()> {
+    let prepare = |path: &Path, bytes: &[u8]| {
+        if path.is_dir() {
+            return Err(io::Error::from(io::ErrorKind::IsADirectory));
+        }
+        let mut draft = Draft::begin(path.parent().unwrap_or(Path::new("")))?;
+        draft.fill(bytes).map(|()| draft)
+    };
+    let drafts =
+        files.iter().map(|(path, bytes)| prepare(path, bytes).map_err(|e| failed("write", path, &e)));
+    for (draft, (path, _)) in drafts.collect::<io::Result<Vec<_>>>()?.into_iter().zip(files) {
+        draft.rename(path).map_err(|e| failed("write", path, &e))?;
+    }
+    Ok(())
 }
 
 /// Opens a log for appending, creating it 0600 and its folder 0700.

@@ -1,6 +1,7 @@
 //! System calls that `std` lacks. All `unsafe` code lives here.
 #![allow(unsafe_code)]
 
+pub mod acl;
 pub mod clock;
 pub mod fd;
 pub mod host;
