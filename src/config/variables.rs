@@ -77,6 +77,11 @@ impl Variables {
         warnings
     }
 
+    /// Behaves as if `.env` ended with these.
+    pub fn assume(&mut self, assignments: &[(String, String)]) {
+        self.file.extend(assignments.iter().cloned());
+    }
+
     pub fn get(&self, name: &str) -> Option<&str> {
         self.file.get(name).or_else(|| self.process.get(name)).map(String::as_str)
     }

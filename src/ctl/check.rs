@@ -6,7 +6,7 @@ use super::status::count;
 use super::{Args, Command, Context, Error, Outcome, Style};
 use crate::config::{self, Config, Diagnostic, EntryState, HttpConfig, Source, Transport};
 use crate::protocol::{Failure, Kind};
-use crate::security::permissions;
+use crate::security::{self, permissions};
 use crate::{net, text};
 
 pub const CHECK: Command = Command {
@@ -26,7 +26,7 @@ fn run(context: &Context, args: Args) -> Outcome {
         ..Config::default()
     });
     config.diagnostics.extend(unusable_remotes(&config));
-    text::set_secrets(&config.secrets);
+    security::learn_secrets(paths, &config);
     for diagnostic in &mut config.diagnostics {
         diagnostic.message = text::redact(&diagnostic.message).into_owned();
     }

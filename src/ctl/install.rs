@@ -85,12 +85,25 @@ fn install(context: &Context, mut args: Args) -> Outcome {
     if let Some(checkout) = &manifest.checkout {
         checkout.prepare(&installation.folder())?;
     }
-    let (secrets, env_file) = (installation.secrets(), target.paths.env_file());
-    setup::save_variables(&env_file, &secrets)?;
-    secrets.iter().for_each(|(name, _)| target.say(format_args!("Saved {name} in {}.", env_file.display())));
+    let secrets = installation.secrets();
+    target.try_adding(&mut target.read()?, name, entry.clone(), &secrets)?;
+    save_secrets(context, &target, &secrets)?;
     let outcome = target.add(name, entry, !args.has(NO_CONNECT.name));
     manifest.post_install.iter().for_each(|advice| context.note(advice));
     outcome
+}
+
+fn save_secrets(context: &Context, target: &Target, secrets: &[(String, String)]) -> Result<(), Failure> {
+    let env_file = target.paths.env_file();
+    let (earlier, _) = Variables::load(&env_file);
+    setup::save_variables(&env_file, secrets)?;
+    for (name, value) in secrets {
+        target.say(format_args!("Saved {name} in {}.", env_file.display()));
+        if earlier.get(name).is_some_and(|old| !old.is_empty() && old != value) {
+            context.warn(format_args!("{name} had another value; all that use it now get the new one"));
+        }
+    }
+    Ok(())
 }
 
 fn interview<'a>(

@@ -41,13 +41,18 @@ pub fn inspect(paths: &Paths) -> Result<Config, Diagnostic> {
         None if paths.named_config.is_none() => Source::new(&file, ""),
         None => return Err(Diagnostic::error(&file, None, "there is no such file".to_owned())),
     };
-    inspect_source(&source, paths)
+    inspect_source(&source, paths, &[])
 }
 
-/// As [`inspect`], for a text that need not have been saved.
-pub fn inspect_source(source: &Source, paths: &Paths) -> Result<Config, Diagnostic> {
+/// As [`inspect`], for a text that need not have been saved, and variables that are yet to go into `.env`.
+pub fn inspect_source(
+    source: &Source,
+    paths: &Paths,
+    unsaved: &[(String, String)],
+) -> Result<Config, Diagnostic> {
     let root = source.parse_yaml()?;
-    let (variables, warnings) = Variables::load(&paths.env_file());
+    let (mut variables, warnings) = Variables::load(&paths.env_file());
+    variables.assume(unsaved);
     let mut config = interpret(&root, &source.path, paths, &Context::new(&variables));
     config.diagnostics.extend(warnings);
     Ok(config)

@@ -12,6 +12,7 @@ use crate::ctl::control::decode;
 use crate::ctl::status::{self, count};
 use crate::ctl::{Context, Outcome, check};
 use crate::protocol::{Failure, Json, Kind};
+use crate::security;
 use crate::setup::{self, Document};
 use crate::text::{self, percent_encode};
 
@@ -48,26 +49,38 @@ impl<'a> Target<'a> {
 
     /// What `document` would give the daemon. Its secrets are redacted from here on.
     pub fn interpret(&self, document: &Document) -> Result<Config, Failure> {
-        let config = config::inspect_source(document.source(), &self.paths)
+        self.interpret_with(document, &[])
+    }
+
+    fn interpret_with(&self, document: &Document, unsaved: &[(String, String)]) -> Result<Config, Failure> {
+        let config = config::inspect_source(document.source(), &self.paths, unsaved)
             .map_err(|diagnostic| Failure::new(Kind::Config, diagnostic.to_string()))?;
-        text::set_secrets(&config.secrets);
+        security::learn_secrets(&self.paths, &config);
         Ok(config)
+    }
+
+    /// Adds an entry to `document`, and fails if it would be invalid once `unsaved` are in `.env`.
+    pub fn try_adding(
+        &self,
+        document: &mut Document,
+        name: &str,
+        entry: Node,
+        unsaved: &[(String, String)],
+    ) -> Result<Config, Failure> {
+        document.add_server(name, entry)?;
+        let config = self.interpret_with(document, unsaved)?;
+        match config.diagnostics.iter().find(|d| d.is_error() && d.server.as_deref() == Some(name)) {
+            Some(error) => Err(Failure::new(Kind::Config, format!("{name} is not added: {}", error.message))),
+            None => Ok(config),
+        }
     }
 
     /// Saves a new entry, unless the daemon would find it invalid. Then connects, if asked to.
     pub fn add(&self, name: &str, entry: Node, connect: bool) -> Outcome {
         let (displaces_host, config) = setup::edit_config(&self.file, |document| {
             let stood_in = self.interpret(document)?.host_stands_in;
-            document.add_server(name, entry)?;
-            let config = self.interpret(document)?;
-            let mut errors =
-                config.diagnostics.iter().filter(|d| d.is_error() && d.server.as_deref() == Some(name));
-            match errors.next() {
-                Some(error) => {
-                    Err(Failure::new(Kind::Config, format!("{name} is not added: {}", error.message)))
-                }
-                None => Ok((stood_in && config.server("host").is_none(), config)),
-            }
+            let config = self.try_adding(document, name, entry, &[])?;
+            Ok((stood_in && config.server("host").is_none(), config))
         })?;
         self.say(format_args!("Added {name} to {}.", self.file.display()));
         for diagnostic in config.diagnostics.iter().filter(|d| d.server.as_deref() == Some(name)) {

@@ -109,3 +109,18 @@ fn a_checkouts_commands_run_only_with_consent() {
         &["clone --quiet -- /some/repo", "mcp-installs/built", "checkout --quiet v1"],
     );
 }
+
+#[test]
+fn a_stored_secret_is_replaced_only_for_a_valid_entry_and_with_a_warning() {
+    let home = Home::new();
+    home.write(".env", "WEB_KEY=earlier\n");
+    let install = |url: &str| {
+        let auth = "auth: {type: api_key, env: [{name: WEB_KEY}]}";
+        offer(&home, "web", &format!("transport: {{type: http, url: '{url}'}}\n{auth}"));
+        home.ctl(&["install", "web", "--set", "WEB_KEY=later", "--no-connect"])
+    };
+    assert_mentions(install("${NO_SUCH_VARIABLE}").exits(2).stderr, &["web is not added"]);
+    assert_eq!(home.read(".env"), "WEB_KEY=earlier\n");
+    assert_mentions(install("http://127.0.0.1:1/mcp").ok().stderr, &["WEB_KEY had another value"]);
+    assert_eq!(home.read(".env"), "WEB_KEY=later\n");
+}
