@@ -162,7 +162,7 @@ impl Client {
             let acted = status == 303 && request.method != Method::GET;
             let target = url.join(location).map_err(|error| refuse(Cause::Url(error), acted))?;
             if acted || !target.same_origin(&url) {
-                return Err(refuse(Cause::Redirect(advice(&url, &target)), acted));
+                return Err(refuse(Cause::Redirect(request.url.elide_in(&advice(&url, &target))), acted));
             }
             response.discard();
             url = Cow::Owned(target);

@@ -92,7 +92,8 @@ fn connect(url: &Url, line: &Line) -> Result<TcpStream, Cause> {
         let _ = sender.send(resolve(&url).and_then(|addresses| first_to_answer(&addresses, deadline)));
         waiter.wake();
     };
-    sync::spawn("dial", dial).map_err(Cause::Connect)?;
+    sync::spawn("dial", dial)
+        .map_err(|error| Cause::Connect(io::Error::other(format!("cannot start a thread: {error}"))))?;
     cancel.wait_for(deadline.saturating_duration_since(Instant::now()), || !outcome.is_empty());
     outcome.try_recv().unwrap_or_else(|_| Err(Cause::Connect(io::ErrorKind::TimedOut.into())))
 }

@@ -147,6 +147,18 @@ impl Url {
     }
 }
 
+impl Url {
+    /// The URL in `text` without its query, and without the parts of this URL's path, which may be a key.
+    pub fn elide_in(&self, text: &str) -> String {
+        // Such as `mcp`, `sse` and `v1`.
+        const MAX_HARMLESS_BYTES: usize = 3;
+        let is_ours =
+            |part: &str| part.len() > MAX_HARMLESS_BYTES && self.path().split('/').any(|own| own == part);
+        let parts = text.split('?').next().unwrap_or_default().split('/');
+        parts.map(|part| if is_ours(part) { "..." } else { part }).collect::<Vec<_>>().join("/")
+    }
+}
+
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.origin(), self.path())

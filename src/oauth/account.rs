@@ -7,21 +7,26 @@ use std::time::{Duration, Instant};
 use super::bearer::Bearer;
 use super::challenge::Challenge;
 use super::discovery::canonical;
-use super::files::{self, Binding, Files, Lock, Stamp};
+use super::files::{self, Binding, Files, LOCK_WAIT, Lock, Stamp};
 use super::login::Pending;
 use super::scope::Scope;
-use super::tokens::{Age, Tokens};
+use super::tokens::{Age, Tokens, string};
 use super::web::{Refusal, Web, quote};
 use crate::config::{HttpConfig, OAuthConfig, OAuthFlow};
-use crate::log;
-use crate::net::{Client, Url};
+use crate::net::{Cancel, Client, Url};
 use crate::protocol::{Failure, Kind};
 use crate::sync::Locked;
+use crate::{log, text};
 
 /// How long a failed renewal answers for later ones: long enough for the calls that met the same
 /// 401 to share it, and longer where asking again is pointless or not yet urgent.
 const SHORT_HOLD: Duration = Duration::from_secs(1);
 const LONG_HOLD: Duration = Duration::from_secs(30);
+const TURN_PAUSE: Duration = Duration::from_millis(5);
+/// Between attempts to write tokens that could not be saved.
+const SAVE_PAUSE: Duration = Duration::from_secs(1);
+/// A little longer than a request to the token endpoint may take.
+const SETTLE_PATIENCE: Duration = Duration::from_secs(35);
 
 pub struct Account {
     pub(super) name: String,
@@ -40,8 +45,8 @@ pub(super) struct State {
     bearer: Option<Bearer>,
     /// Why the token file gave no `bearer`.
     problem: Option<String>,
-    /// `bearer` is newer than the file, which could not be written.
-    unsaved: bool,
+    /// `bearer` is newer than the file, which could not be written at this time.
+    unsaved: Option<Instant>,
     setback: Option<Setback>,
     /// From the last 401.
     pub challenge: Option<Challenge>,
@@ -96,37 +101,44 @@ impl Account {
     pub fn stored_bearer(&self) -> Option<Bearer> {
         let stamp = self.files.stamp();
         let mut state = self.state();
-        if state.stamp != stamp {
+        // A problem may pass, or be mended, while the token file stays the same.
+        if state.stamp != stamp || state.problem.is_some() {
             self.load(&mut state);
         }
         state.bearer.clone()
     }
 
     /// The tokens to send, renewed if they are due. If that fails the server judges the old ones.
-    pub fn bearer(&self) -> Option<Bearer> {
+    pub fn bearer(&self, cancel: &Cancel) -> Option<Bearer> {
+        let should_save = self.state().unsaved.is_some_and(|tried| tried.elapsed() >= SAVE_PAUSE);
+        if should_save && let Some(_turn) = self.turn_within(Duration::ZERO, cancel) {
+            self.save_again(Duration::ZERO);
+        }
         let bearer = self.stored_bearer()?;
-        let (_turn, hold) = match bearer.age() {
+        let (patience, hold) = match bearer.age() {
             Age::Fresh => return Some(bearer),
-            Age::Due => match self.turn.try_lock() {
-                Ok(turn) => (turn, LONG_HOLD),
-                Err(TryLockError::Poisoned(turn)) => (turn.into_inner(), LONG_HOLD),
-                Err(TryLockError::WouldBlock) => return Some(bearer),
-            },
-            Age::Expired => (self.take_turn(), SHORT_HOLD),
+            Age::Due => (Duration::ZERO, LONG_HOLD),
+            Age::Expired => (Duration::MAX, SHORT_HOLD),
         };
-        Some(self.replace(Some(&bearer), hold).unwrap_or(bearer))
+        let Some(_turn) = self.turn_within(patience, cancel) else { return Some(bearer) };
+        Some(self.replace(Some(&bearer), hold, cancel).unwrap_or(bearer))
     }
 
     /// Finds tokens to try after the server has turned down `rejected`.
-    pub fn recover(&self, rejected: Option<&Bearer>, challenge: &Challenge) -> Result<Bearer, Failure> {
+    pub fn recover(
+        &self,
+        rejected: Option<&Bearer>,
+        challenge: &Challenge,
+        cancel: &Cancel,
+    ) -> Result<Bearer, Failure> {
         self.remember(challenge);
         // A refresh cannot widen the scope; a new grant of client credentials can.
         if challenge.wants_more_scope() && self.needs_person() {
             let newer = self.stored_bearer().filter(|bearer| bearer.is_not(rejected));
             return newer.ok_or_else(|| self.rejected(challenge));
         }
-        let _turn = self.take_turn();
-        self.replace(rejected, SHORT_HOLD).map_err(|failure| match failure.kind {
+        let _turn = self.turn_within(Duration::MAX, cancel).ok_or_else(withdrawn)?;
+        self.replace(rejected, SHORT_HOLD, cancel).map_err(|failure| match failure.kind {
             Kind::NeedsLogin | Kind::Config if self.needs_person() => self.needs_login(&failure.message),
             _ => files::unavailable(format!("cannot get access: {failure}")),
         })
@@ -136,8 +148,9 @@ impl Account {
     pub fn rejected(&self, challenge: &Challenge) -> Failure {
         self.remember(challenge);
         let wanted = Scope::of(challenge.scope.as_deref());
-        let requested =
-            Scope::of(self.files.read_binding().and_then(|binding| binding.requested_scope).as_deref());
+        let requested = Scope::of(
+            self.files.read_binding().ok().flatten().and_then(|binding| binding.requested_scope).as_deref(),
+        );
         let reason = match (challenge.wants_more_scope(), wanted.parameter()) {
             (false, _) => "the server rejects a new access token too".to_owned(),
             (true, Some(scope)) => format!("the server wants the scope \"{}\"", quote(&scope)),
@@ -159,13 +172,55 @@ impl Account {
     pub fn logout(&self) -> Result<bool, Failure> {
         let _turn = self.take_turn();
         let lock = self.files.lock()?;
+        if let Some(other) = self.other_owner() {
+            let message = format!("{other}; log out with an entry that has that `url`, or delete the file");
+            return Err(Failure::new(Kind::Config, message));
+        }
         let mut state = self.state();
         *state = State::default();
         self.files.remove(&lock)
     }
 
+    /// Before an exit: lets a refresh that is under way finish, and saves what is unsaved.
+    /// The provider may have retired the refresh token that is in the file.
+    pub fn settle(&self) {
+        if let Some(_turn) = self.turn_within(SETTLE_PATIENCE, &Cancel::default()) {
+            self.save_again(SAVE_PAUSE);
+        }
+    }
+
+    /// Writes tokens that could not be saved, unless the file has changed since. The caller has the turn.
+    fn save_again(&self, patience: Duration) {
+        let Some(()) = self.state().unsaved.as_mut().map(|tried| *tried = Instant::now()) else { return };
+        let Ok(lock) = self.files.lock_within(patience, &Cancel::default()) else { return };
+        let Some(bearer) = self.reread(&lock) else { return };
+        let mut state = self.state();
+        if state.unsaved.is_some() && self.files.write_tokens(&lock, &bearer.tokens).is_ok() {
+            (state.stamp, state.unsaved) = (self.files.stamp(), None);
+            log::info!(server: &self.name, "the refreshed login is saved now");
+        }
+    }
+
+    /// Says whose the stored login is, if it is another URL's. Names such as `a.b` and `a_b` share
+    /// their files, and so do daemons that share a home.
+    pub(super) fn other_owner(&self) -> Option<String> {
+        self.files.stamp()?;
+        self.mismatch(&self.files.read_binding().ok()??)
+    }
+
+    fn mismatch(&self, binding: &Binding) -> Option<String> {
+        (binding.server_url != self.server_url()).then(|| {
+            let url = Url::parse(&binding.server_url).map(|url| url.elide_in(&binding.server_url));
+            format!(
+                "the login in {} is for another URL, {}",
+                self.files.tokens.display(),
+                url.unwrap_or_default()
+            )
+        })
+    }
+
     /// Renews `stale`, unless another thread or process already has. The caller has the turn.
-    fn replace(&self, stale: Option<&Bearer>, hold: Duration) -> Result<Bearer, Failure> {
+    fn replace(&self, stale: Option<&Bearer>, hold: Duration, cancel: &Cancel) -> Result<Bearer, Failure> {
         let is_successor = |bearer: &Bearer| bearer.is_not(stale) && bearer.age() != Age::Expired;
         match self.stored_bearer() {
             Some(bearer) if is_successor(&bearer) => return Ok(bearer),
@@ -177,7 +232,12 @@ impl Account {
         {
             return Err(setback.failure.clone());
         }
-        let renewed = self.files.lock().map_err(Refusal::from).and_then(|lock| match self.reread(&lock) {
+        let lock = self.files.lock_within(LOCK_WAIT, cancel);
+        // One caller's giving up is no setback for the others.
+        if cancel.is_cancelled() {
+            return Err(withdrawn());
+        }
+        let renewed = lock.map_err(Refusal::from).and_then(|lock| match self.reread(&lock) {
             Some(bearer) if is_successor(&bearer) => Ok(bearer),
             current => self.renew(current.as_ref(), &lock),
         });
@@ -197,7 +257,7 @@ impl Account {
     /// Trusts no stamp: a single-use refresh token must be the very latest.
     fn reread(&self, _: &Lock) -> Option<Bearer> {
         let mut state = self.state();
-        if !state.unsaved || state.stamp != self.files.stamp() {
+        if state.unsaved.is_none() || state.stamp != self.files.stamp() {
             self.load(&mut state);
         }
         state.bearer.clone()
@@ -205,12 +265,13 @@ impl Account {
 
     fn load(&self, state: &mut State) {
         state.stamp = self.files.stamp();
-        state.unsaved = false;
+        state.unsaved = None;
         let read = state.stamp.map(|stamp| self.check_binding().and_then(|()| self.files.read_tokens(stamp)));
         state.problem = read.as_ref().and_then(|read| read.as_ref().err().cloned());
         let earlier = state.bearer.take();
         state.bearer = read.and_then(Result::ok).map(|tokens| Bearer::found(tokens, earlier.as_ref()));
-        if state.bearer.as_ref().is_some_and(|bearer| bearer.is_not(earlier.as_ref())) {
+        if let Some(bearer) = state.bearer.as_ref().filter(|bearer| bearer.is_not(earlier.as_ref())) {
+            self.keep_secret(&bearer.tokens);
             state.setback = None;
         }
     }
@@ -218,10 +279,11 @@ impl Account {
     /// Tokens go only to the URL that they were issued for. Those of Hermes Agent name none, and
     /// are bound to the one that the entry has when we first see them.
     fn check_binding(&self) -> Result<(), String> {
-        match self.files.read_binding() {
-            Some(binding) if binding.server_url != self.server_url() => {
-                Err(format!("the stored login is for {}", binding.server_url))
-            }
+        let binding = self.files.read_binding().map_err(|error| error.to_string())?;
+        if let Some(other) = binding.as_ref().and_then(|binding| self.mismatch(binding)) {
+            return Err(other);
+        }
+        match binding {
             Some(binding) if !self.needs_person() && !binding.is_as_configured(&self.config) => {
                 Err("the stored token is for another client or scope".into())
             }
@@ -240,13 +302,23 @@ impl Account {
     /// Makes `tokens` the current ones. They are used even if the error says they were not saved.
     pub(super) fn adopt(&self, tokens: Tokens, lock: &Lock) -> (Bearer, std::io::Result<()>) {
         let mut state = self.state();
-        let saved = files::write(lock, &self.files.tokens, &tokens);
-        let bearer = Bearer::minted(tokens);
-        state.stamp = self.files.stamp();
-        state.bearer = Some(bearer.clone());
-        state.unsaved = saved.is_err();
-        (state.problem, state.setback) = (None, None);
+        let saved = self.files.write_tokens(lock, &tokens);
+        let bearer = self.make_current(&mut state, tokens);
+        state.unsaved = saved.is_err().then(Instant::now);
         (bearer, saved)
+    }
+
+    pub(super) fn make_current(&self, state: &mut State, tokens: Tokens) -> Bearer {
+        self.keep_secret(&tokens);
+        state.stamp = self.files.stamp();
+        (state.problem, state.setback, state.unsaved) = (None, None, None);
+        state.bearer.insert(Bearer::minted(tokens)).clone()
+    }
+
+    fn keep_secret(&self, tokens: &Tokens) {
+        let client = self.files.read_client().unwrap_or_default();
+        let secrets = [Some(tokens.access_token()), tokens.refresh_token(), string(&client, "client_secret")];
+        text::hold_secrets(&self.name, secrets.into_iter().flatten());
     }
 
     pub(super) fn server_url(&self) -> String {
@@ -273,7 +345,76 @@ impl Account {
         self.turn.locked()
     }
 
+    fn turn_within(&self, patience: Duration, cancel: &Cancel) -> Option<MutexGuard<'_, ()>> {
+        let began = Instant::now();
+        loop {
+            match self.turn.try_lock() {
+                Ok(turn) => return Some(turn),
+                Err(TryLockError::Poisoned(turn)) => return Some(turn.into_inner()),
+                Err(TryLockError::WouldBlock) if began.elapsed() < patience && cancel.sleep(TURN_PAUSE) => {}
+                Err(TryLockError::WouldBlock) => return None,
+            }
+        }
+    }
+
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
         self.state.locked()
+    }
+}
+
+fn withdrawn() -> Failure {
+    files::unavailable("the request was withdrawn")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::time::SystemTime;
+
+    use serde_json::json;
+
+    use super::*;
+
+    /// Its file holds an expired token.
+    fn account(folder: &Path) -> Account {
+        fs::write(folder.join("api.json"), r#"{"access_token": "old", "expires_at": 1}"#).unwrap();
+        let http = HttpConfig { oauth: Some(OAuthConfig::default()), ..HttpConfig::default() };
+        let url = Url::parse("http://127.0.0.1:1/mcp").unwrap();
+        Account::new("api", &url, &http, Client::shared().clone(), folder).unwrap()
+    }
+
+    #[test]
+    fn unsaved_tokens_are_written_later_but_not_over_newer_ones() {
+        let folder = tempfile::tempdir().unwrap();
+        let account = account(folder.path());
+        let leave_unsaved = |token: &str| {
+            let document = serde_json::from_value(json!({"access_token": token})).unwrap();
+            let mut state = account.state();
+            account.make_current(&mut state, Tokens::from_file(document, SystemTime::now()).unwrap());
+            state.unsaved = Some(Instant::now() - SAVE_PAUSE);
+        };
+        let is_stored = |token: &str| fs::read_to_string(&account.files.tokens).unwrap().contains(token);
+        leave_unsaved("first");
+        account.bearer(&Cancel::default());
+        assert!(is_stored("first"));
+        leave_unsaved("second");
+        account.settle();
+        assert!(is_stored("second"));
+        leave_unsaved("third");
+        fs::write(&account.files.tokens, r#"{"access_token": "someone else's"}"#).unwrap();
+        account.settle();
+        assert!(is_stored("someone else's"));
+    }
+
+    #[test]
+    fn a_cancelled_call_waits_for_neither_the_turn_nor_the_lock() {
+        let folder = tempfile::tempdir().unwrap();
+        let (account, cancel) = (account(folder.path()), Cancel::default());
+        cancel.cancel();
+        let recover = || account.recover(None, &Challenge::default(), &cancel).err().unwrap().message;
+        let (turn, _lock) = (account.take_turn(), account.files.lock().unwrap());
+        assert!(recover().contains("withdrawn"));
+        drop(turn);
+        assert!(recover().contains("withdrawn") && account.state().setback.is_none());
     }
 }

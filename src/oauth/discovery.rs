@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::files::unavailable;
 use super::tokens::{Document, string, strings};
-use super::web::{self, Web, quote};
+use super::web::{self, Web};
 use crate::config::{OAuthConfig, OAuthFlow};
 use crate::net::{Request, Url};
 use crate::protocol::{Failure, Kind};
@@ -42,8 +42,8 @@ impl Resource {
             (None, Some(stated)) => {
                 return Err(misconfigured(format!(
                     "the server's metadata describes the resource {}, not {}; correct `url`, or set `oauth.resource`",
-                    quote(stated),
-                    web.server
+                    web.show(stated),
+                    web.show(&web.server)
                 )));
             }
             (None, None) => canonical(&web.server),
@@ -87,8 +87,9 @@ impl Provider {
             Some(provider) if same_issuer(provider.issuer(), &issuer) => provider,
             Some(provider) => {
                 return Err(misconfigured(format!(
-                    "the metadata of {url} claims to be of the issuer \"{}\"; if you trust that one, set `oauth.issuer`",
-                    quote(provider.issuer())
+                    "the metadata of {} claims to be of the issuer \"{}\"; if you trust that one, set `oauth.issuer`",
+                    web.show(&url),
+                    web.show(provider.issuer())
                 )));
             }
             None if listed.is_none() => {
@@ -101,7 +102,8 @@ impl Provider {
             }
             None => {
                 return Err(misconfigured(format!(
-                    "{url} publishes no OAuth metadata; set `oauth.authorization_endpoint` and `oauth.token_endpoint`"
+                    "{} publishes no OAuth metadata; set `oauth.authorization_endpoint` and `oauth.token_endpoint`",
+                    web.show(&url)
                 )));
             }
         };
@@ -133,7 +135,8 @@ impl Provider {
     }
 
     pub fn endpoint(&self, web: &Web, key: &str) -> Result<Url, Failure> {
-        let missing = || misconfigured(format!("{} names no {key}; set `oauth.{key}`", quote(self.issuer())));
+        let missing =
+            || misconfigured(format!("{} names no {key}; set `oauth.{key}`", web.show(self.issuer())));
         web.address(key, string(&self.0, key).ok_or_else(missing)?)
     }
 
@@ -186,7 +189,11 @@ fn first_document(
         }
         match web.send(&place, Request::get(&place)) {
             Ok(reply) if web::is_passing(&reply) => {
-                obstacle.get_or_insert(unavailable(format!("{place} answered {}", web::summary(&reply))));
+                obstacle.get_or_insert(unavailable(format!(
+                    "{} answered {}",
+                    web.show(&place),
+                    web::summary(&reply)
+                )));
             }
             Ok(reply) => match serde_json::from_slice::<Document>(&reply.body) {
                 Ok(document) if reply.is_success() && keys.iter().any(|key| document.contains_key(*key)) => {

@@ -1,17 +1,18 @@
 //! One server's files in `mcp-tokens/`. Names, formats and the lock are Hermes Agent's.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::thread;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+use super::grant::Grant;
 use super::scope::Scope;
 use super::tokens::{Document, Tokens, string};
 use crate::config::OAuthConfig;
+use crate::net::Cancel;
 use crate::protocol::{Failure, Kind};
 use crate::store;
 
@@ -19,14 +20,13 @@ const MAX_STEM_CHARS: usize = 128;
 /// Leaves room for the longest suffix in a file name of 255 bytes.
 const MAX_STEM_BYTES: usize = 230;
 const MAX_FILE_BYTES: u64 = 1 << 20;
-const LOCK_WAIT: Duration = Duration::from_secs(60);
-const LOCK_POLL: Duration = Duration::from_millis(20);
+pub const LOCK_WAIT: Duration = Duration::from_secs(60);
 const BINDING_VERSION: u32 = 1;
 
 pub struct Files {
     pub tokens: PathBuf,
     pub client: PathBuf,
-    pub metadata: PathBuf,
+    metadata: PathBuf,
     binding: PathBuf,
     lock: PathBuf,
 }
@@ -97,10 +97,14 @@ impl Files {
         read(&self.metadata).ok()
     }
 
-    pub fn read_binding(&self) -> Option<Binding> {
-        let binding: Binding = store::load(&self.binding, BINDING_VERSION).ok()?;
+    /// `None` only if the tokens are known to be unbound: a file that cannot be read is an error.
+    pub fn read_binding(&self) -> Result<Option<Binding>, store::Error> {
+        let binding: Binding = match store::load(&self.binding, BINDING_VERSION) {
+            Err(store::Error::Missing { .. }) => return Ok(None),
+            loaded => loaded?,
+        };
         let replaced = self.stored_client().is_some_and(|id| Some(id) != binding.stored_client);
-        (!replaced).then_some(binding)
+        Ok((!replaced).then_some(binding))
     }
 
     pub fn write_binding(&self, binding: Binding) -> io::Result<()> {
@@ -109,6 +113,34 @@ impl Files {
             BINDING_VERSION,
             &Binding { stored_client: self.stored_client(), ..binding },
         )
+    }
+
+    pub fn write_tokens(&self, _: &Lock, tokens: &Tokens) -> io::Result<()> {
+        store::write(&self.tokens, &serde_json::to_vec_pretty(tokens)?)
+    }
+
+    /// Replaces a whole login, or none of it. `registered` is a grant whose client and provider are
+    /// to be kept. The tokens go last, since their file is the one that others watch.
+    pub fn write_login(
+        &self,
+        _: &Lock,
+        registered: Option<&Grant>,
+        binding: Binding,
+        tokens: &Tokens,
+    ) -> io::Result<()> {
+        let mut files = Vec::new();
+        if let Some(grant) = registered {
+            files.push((self.client.as_path(), serde_json::to_vec_pretty(grant.identity.document())?));
+            files.push((self.metadata.as_path(), serde_json::to_vec_pretty(&grant.provider.0)?));
+        }
+        let stored_client =
+            registered.map(|grant| grant.identity.id().to_owned()).or_else(|| self.stored_client());
+        files.push((
+            self.binding.as_path(),
+            store::encode(BINDING_VERSION, &Binding { stored_client, ..binding })?,
+        ));
+        files.push((self.tokens.as_path(), serde_json::to_vec_pretty(tokens)?));
+        store::write_together(&files)
     }
 
     fn stored_client(&self) -> Option<String> {
@@ -130,22 +162,15 @@ impl Files {
     }
 
     pub fn lock(&self) -> Result<Lock, Failure> {
-        let file = store::append(&self.lock).map_err(unavailable)?;
-        let deadline = Instant::now() + LOCK_WAIT;
-        loop {
-            match file.try_lock() {
-                Ok(()) => return Ok(Lock { _file: file }),
-                Err(TryLockError::WouldBlock) if Instant::now() < deadline => thread::sleep(LOCK_POLL),
-                Err(error) => {
-                    return Err(unavailable(format!("cannot lock {}: {error}", self.lock.display())));
-                }
-            }
-        }
+        self.lock_within(LOCK_WAIT, &Cancel::default())
     }
-}
 
-pub fn write(_: &Lock, path: &Path, document: &impl Serialize) -> io::Result<()> {
-    store::write(path, &serde_json::to_vec_pretty(document)?)
+    pub fn lock_within(&self, patience: Duration, cancel: &Cancel) -> Result<Lock, Failure> {
+        let file = store::append(&self.lock).map_err(unavailable)?;
+        store::lock(&file, patience, || cancel.is_cancelled())
+            .map_err(|error| unavailable(format!("cannot lock {}: {error}", self.lock.display())))?;
+        Ok(Lock { _file: file })
+    }
 }
 
 pub fn unavailable(cause: impl ToString) -> Failure {

@@ -57,6 +57,7 @@ pub enum Next {
         url: String,
         state: String,
         timeout: u64,
+        warning: Option<String>,
     },
     /// Have the person enter `code` at `url`, and poll.
     EnterCode {
@@ -64,6 +65,7 @@ pub enum Next {
         code: String,
         state: String,
         interval: u64,
+        warning: Option<String>,
     },
     /// Poll again after this many seconds.
     Wait {
@@ -94,13 +96,18 @@ impl Account {
             (Step::Start, OAuthFlow::Device) => self.request_user_code(),
             (Step::Start, OAuthFlow::ClientCredentials) => {
                 let _turn = self.take_turn();
+                let warnings = Vec::from_iter(self.replacement_warning());
                 self.use_client_credentials(&self.files.lock()?)?;
-                Ok(Next::Done { warnings: Vec::new() })
+                Ok(Next::Done { warnings })
             }
             (Step::Listening { port }, _) => self.authorization_url(port),
             (Step::Redirected { to }, _) => self.redeem_code(&to),
             (Step::Poll { state }, _) => self.poll(&state),
         }
+    }
+
+    fn replacement_warning(&self) -> Option<String> {
+        self.other_owner().map(|other| format!("{other}; this login replaces it"))
     }
 
     /// The callback that our registration names: providers compare it exactly.
@@ -183,7 +190,12 @@ impl Account {
         let url = grant.provider.endpoint(&self.web, "authorization_endpoint")?.with_query(&query);
         let proof = Proof::Code { verifier, redirect_uri };
         self.await_person(Pending { state: state.clone(), started: Instant::now(), grant, proof });
-        Ok(Next::Visit { url, state, timeout: self.config.timeout.as_secs() })
+        Ok(Next::Visit {
+            url,
+            state,
+            timeout: self.config.timeout.as_secs(),
+            warning: self.replacement_warning(),
+        })
     }
 
     fn redeem_code(&self, redirect: &str) -> Result<Next, Failure> {
@@ -240,7 +252,7 @@ impl Account {
         let proof = Proof::Device { code: required(&["device_code"])?.to_owned(), interval };
         let (code, state) = (required(&["user_code"])?.to_owned(), random()?);
         self.await_person(Pending { state: state.clone(), started: Instant::now(), grant, proof });
-        Ok(Next::EnterCode { url, code, state, interval })
+        Ok(Next::EnterCode { url, code, state, interval, warning: self.replacement_warning() })
     }
 
     fn poll(&self, state: &str) -> Result<Next, Failure> {

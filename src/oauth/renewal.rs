@@ -3,7 +3,7 @@
 use super::account::Account;
 use super::bearer::Bearer;
 use super::discovery::{Provider, Resource, canonical, misconfigured, same_issuer};
-use super::files::{self, Binding, Lock, unavailable};
+use super::files::{Binding, Lock, unavailable};
 use super::grant::Grant;
 use super::registration::Identity;
 use super::scope::Scope;
@@ -41,7 +41,7 @@ impl Account {
         match saved {
             Ok(()) => log::info!(server: &self.name, "refreshed the access token"),
             Err(error) => {
-                log::error!(server: &self.name, "the refreshed login lasts only until a restart: {error}")
+                log::error!(server: &self.name, "the refreshed login is not saved yet: {error}")
             }
         }
         Ok(bearer)
@@ -55,7 +55,7 @@ impl Account {
         };
         let identity = identity
             .ok_or_else(|| lapsed(&format!("{} is missing or corrupt", self.files.client.display())))?;
-        let binding = self.files.read_binding().unwrap_or_default();
+        let binding = self.files.read_binding().map_err(unavailable)?.unwrap_or_default();
         let issuer = tokens.issuer().or(binding.issuer.as_deref());
         let provider = match self.files.read_metadata().map(Provider) {
             Some(provider) if provider.0.contains_key("token_endpoint") => {
@@ -90,7 +90,8 @@ impl Account {
     /// Always asks afresh: the server may have moved to another provider.
     pub(super) fn discover(&self) -> Result<Terms, Failure> {
         let resource = self.resource()?;
-        let binding = self.files.read_binding().unwrap_or_default();
+        // A new grant replaces a binding that cannot be read.
+        let binding = self.files.read_binding().ok().flatten().unwrap_or_default();
         let stored = self.files.read_metadata().map(|document| Provider(document).issuer().to_owned());
         let known = binding.issuer.as_deref().or(stored.as_deref());
         let provider = Provider::discover(&self.web, &self.config, &resource, known)?;
@@ -129,12 +130,8 @@ impl Account {
         scope.with(if offline && self.needs_person() { "offline_access" } else { "" })
     }
 
-    /// Replaces the stored login. The tokens go last, since their file is the one others watch.
+    /// Replaces the stored login. A failure leaves the earlier one as it was.
     pub(super) fn save(&self, grant: &Grant, tokens: Tokens, lock: &Lock) -> Result<Bearer, Failure> {
-        if self.needs_person() {
-            files::write(lock, &self.files.client, grant.identity.document()).map_err(unavailable)?;
-            files::write(lock, &self.files.metadata, &grant.provider.0).map_err(unavailable)?;
-        }
         let binding = Binding {
             server_url: self.server_url(),
             issuer: Some(grant.provider.issuer().to_owned()),
@@ -143,9 +140,10 @@ impl Account {
             configured_client: self.config.client_id.clone(),
             stored_client: None,
         };
-        self.files.write_binding(binding).map_err(unavailable)?;
-        let (bearer, saved) = self.adopt(tokens, lock);
-        saved.map(|()| bearer).map_err(unavailable)
+        let mut state = self.state();
+        let registered = self.needs_person().then_some(grant);
+        self.files.write_login(lock, registered, binding, &tokens).map_err(unavailable)?;
+        Ok(self.make_current(&mut state, tokens))
     }
 }
 

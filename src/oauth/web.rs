@@ -55,7 +55,7 @@ impl Web {
     /// only a server on this machine may point us at another port of it.
     pub fn address(&self, setting: &str, text: &str) -> Result<Url, Failure> {
         let refuse = |why: &str| {
-            let message = format!("will not use \"{}\" as `{setting}`: {why}", quote(text));
+            let message = format!("will not use \"{}\" as `{setting}`: {why}", self.show(text));
             Failure::new(Kind::Config, message)
         };
         let url = Url::parse(text).map_err(|error| refuse(&error.to_string()))?;
@@ -68,6 +68,11 @@ impl Web {
             (false, false) => Err(refuse("it is not HTTPS; if you trust that network, set `oauth.issuer`")),
             _ => Ok(url),
         }
+    }
+
+    /// An address for a message. Many are built on the server's path, which may hold a secret.
+    pub fn show(&self, address: impl ToString) -> String {
+        quote(&self.server.elide_in(&address.to_string()))
     }
 
     pub fn send(&self, url: &Url, mut request: Request) -> Result<Reply, Failure> {
@@ -96,7 +101,7 @@ impl Web {
         };
         let is_passing = is_passing(&reply) || reply.is_html();
         let kind = if is_passing { Kind::Unavailable } else { Kind::NeedsLogin };
-        let failure = Failure::new(kind, format!("{url} answered {detail}"));
+        let failure = Failure::new(kind, format!("{} answered {detail}", self.show(url)));
         Err(Refusal { code: code.filter(|_| !is_passing).unwrap_or_default(), failure })
     }
 }

@@ -10,7 +10,7 @@ mod time;
 pub use credentials::{TOKEN_PREFIX, is_credential_field, is_credential_name};
 pub use encode::{hex, percent_encode, random_token, sha256_hex};
 pub use escape::{escape_line, escape_text, is_invisible, strip_colours, truncate};
-pub use redact::{REDACTED, add_secret, redact, set_secrets};
+pub use redact::{REDACTED, add_secret, hold_secrets, redact, set_secrets};
 pub use suggest::{closest, did_you_mean};
 pub use time::rfc3339;
 

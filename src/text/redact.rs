@@ -1,7 +1,7 @@
 //! Removing credentials from text, by their shape and by their known values.
 
 use std::borrow::Cow;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::{PoisonError, RwLock};
 
@@ -31,15 +31,22 @@ pub fn add_secret(value: &str) {
     SECRETS.write().unwrap_or_else(PoisonError::into_inner).remember(spellings(value));
 }
 
+/// Replaces the secrets that `owner` has in use. However many are added later, these stay known.
+pub fn hold_secrets<'a>(owner: &str, values: impl IntoIterator<Item = &'a str>) {
+    let spellings = values.into_iter().flat_map(spellings).collect();
+    SECRETS.write().unwrap_or_else(PoisonError::into_inner).hold(owner, spellings);
+}
+
 struct Secrets {
     configured: Vec<String>,
+    held: BTreeMap<String, Vec<String>>,
     /// Oldest first.
     recent: VecDeque<String>,
 }
 
 impl Secrets {
     const fn new() -> Self {
-        Self { configured: Vec::new(), recent: VecDeque::new() }
+        Self { configured: Vec::new(), held: BTreeMap::new(), recent: VecDeque::new() }
     }
 
     fn configure(&mut self, mut spellings: Vec<String>) {
@@ -51,6 +58,13 @@ impl Secrets {
         self.remember(retired);
     }
 
+    fn hold(&mut self, owner: &str, spellings: Vec<String>) {
+        let retired = self.held.remove(owner).unwrap_or_default();
+        self.remember(retired);
+        self.recent.retain(|known| !spellings.contains(known));
+        self.held.insert(owner.to_owned(), spellings);
+    }
+
     fn remember(&mut self, spellings: Vec<String>) {
         self.recent.retain(|known| !spellings.contains(known));
         self.recent.extend(spellings);
@@ -59,7 +73,7 @@ impl Secrets {
 
     fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let mut spans = credentials::find(text);
-        for secret in self.configured.iter().chain(&self.recent) {
+        for secret in self.configured.iter().chain(self.held.values().flatten()).chain(&self.recent) {
             if text.contains(secret.as_str()) {
                 spans.extend(text.match_indices(secret.as_str()).map(|(at, _)| at..at + secret.len()));
             }
@@ -162,6 +176,15 @@ mod tests {
         assert_eq!(secrets.redact(text), expected);
         secrets.configure(Vec::new());
         assert_eq!(secrets.redact(text), expected, "after a reload");
+    }
+
+    #[test]
+    fn a_secret_in_use_outlasts_any_number_of_others() {
+        let mut secrets = Secrets::new();
+        secrets.hold("quiet", spellings("long-lived"));
+        (0..2 * MAX_RECENT_SECRETS)
+            .for_each(|round| secrets.hold("busy", spellings(&format!("value-{round:04}"))));
+        assert_eq!(secrets.redact("long-lived value-1022 value-1023"), [REDACTED; 3].join(" "));
     }
 
     #[test]

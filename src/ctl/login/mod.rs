@@ -45,7 +45,8 @@ fn login(context: &Context, mut args: Args) -> Outcome {
             Next::Listen { address, fixed_by } => {
                 Step::Listening { port: redirects.listen(address, fixed_by.as_deref())? }
             }
-            Next::Visit { url, state, timeout } => {
+            Next::Visit { url, state, timeout, warning } => {
+                warning.iter().for_each(|warning| context.warn(warning));
                 context.note(format!("To log in to {server}, open this address:"));
                 show(context, &url, None, with_browser)?;
                 context.note(
@@ -53,7 +54,8 @@ fn login(context: &Context, mut args: Args) -> Outcome {
                 );
                 Step::Redirected { to: redirects.wait(context, &state, timeout)? }
             }
-            Next::EnterCode { url, code, state, interval } => {
+            Next::EnterCode { url, code, state, interval, warning } => {
+                warning.iter().for_each(|warning| context.warn(warning));
                 context.note(format!(
                     "To log in to {server}, open this address on any device, and give the code {code}"
                 ));

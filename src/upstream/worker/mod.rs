@@ -267,6 +267,9 @@ impl Worker {
         }
         self.server.fail_waiting(&self.server.wording().unavailable(cause), false);
         self.closing.iter().for_each(|link| link.transport().wait_closed());
+        if let Some(remote) = self.server.remote() {
+            remote.settle();
+        }
     }
 
     fn is_current(&self, link: &Arc<Link>) -> bool {

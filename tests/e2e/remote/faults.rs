@@ -126,12 +126,12 @@ fn a_short_retry_after_is_waited_out_and_a_long_one_is_busy() {
     let calls = Counter::default();
     let mock = service(move |request| match is(request, "tools/call").then(|| calls.bump())? {
         1 => Some(Reply::empty(429).header("Retry-After", 1)),
-        3 => Some(Reply::empty(503).header("Retry-After", 120)),
+        3 => Some(Reply::empty(429).header("Retry-After", 120)),
         _ => None,
     });
     let home = home_for(&mock, json!({}));
     assert_echoes(&home);
-    assert_mentions(echo(&home).failure(4, "busy"), &["503", "120"]);
+    assert_mentions(echo(&home).failure(4, "busy"), &["429", "120"]);
     assert_eq!(posts(&mock, "tools/call").len(), 3);
 }
 
@@ -146,7 +146,10 @@ fn a_retry_after_holds_off_reconnecting() {
 
 #[test]
 fn a_call_that_may_have_run_is_never_sent_again() {
-    for reply in [Reply::hang_up, || Reply::empty(502), || Reply::empty(503), || Reply::json(200, "{\"id")] {
+    let come_back = || Reply::empty(503).header("Retry-After", 1);
+    for reply in
+        [Reply::hang_up, || Reply::empty(502), || Reply::empty(503), come_back, || Reply::json(200, "{\"id")]
+    {
         let calls = Counter::default();
         let mock = service(move |request| (is(request, "tools/call") && calls.bump() == 1).then(reply));
         let home = home_for(&mock, json!({}));
@@ -207,4 +210,18 @@ fn a_server_that_is_down_is_unavailable() {
     let message = echo(&home).failure(4, "unavailable");
     assert_mentions(&message, &["cannot connect", "refused"]);
     assert!(!message.contains("in-the-query"));
+}
+
+#[test]
+fn a_key_in_the_url_s_path_stays_out_of_messages() {
+    let elsewhere = service(|_| None);
+    let target = elsewhere.url("/hush/mcp");
+    let redirecting = Mock::start(move |_| Reply::empty(307).header("Location", &target));
+    let failing = Mock::start(|request| Reply::empty(if request.method == "POST" { 401 } else { 500 }));
+    for mock in [redirecting, failing] {
+        let oauth = json!({"flow": "client_credentials", "client_id": "robot", "client_secret": "s"});
+        let keys = json!({"url": mock.url("/hush/mcp"), "auth": "oauth", "oauth": oauth});
+        let error = connect_error(&home_for(&mock, keys));
+        assert!(error.contains("/.../mcp") && !error.contains("hush"), "{error}");
+    }
 }

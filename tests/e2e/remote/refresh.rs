@@ -188,7 +188,8 @@ fn tokens_do_not_follow_an_entry_to_another_url() {
     home.entry("api", json!({"url": other.mock.url("/mcp")})).ctl(&["reload"]).ok();
     assert_mentions(echo(&home).failure(5, "needs_login"), &[&provider.mock.url("/mcp")]);
     assert!(other.mock.requests().iter().all(|request| request.headers.get("authorization").is_none()));
-    login(&home).ok();
+    assert_mentions(home.ctl(&["logout", "api"]).exits(2).stderr, &["another URL", TOKEN_FILE]);
+    assert_mentions(login(&home).ok().stderr, &["another URL", "replaces it"]);
     assert_eq!(other.requests("/as/register").len(), 1);
     assert_echoes(&home);
 }
@@ -222,4 +223,53 @@ fn client_credentials_need_no_person() {
 
     provider.fault(|r| (r.path == "/as/token").then(|| Reply::json(401, json!({"error": "invalid_client"}))));
     assert_mentions(connect_error(&provider.home(keys)), &["invalid_client", "`oauth.client_id`"]);
+}
+
+#[test]
+fn tokens_whose_binding_cannot_be_read_go_nowhere() {
+    let (provider, other) = (Provider::start(json!({})), Provider::start(json!({})));
+    for binding in ["{", r#"{"version": 99}"#] {
+        let home = provider.logged_in(json!({}));
+        home.stop().write("mcp-tokens/api.hermesd.json", binding);
+        home.entry("api", json!({"url": other.mock.url("/mcp")})).start();
+        assert_mentions(echo(&home).failure(5, "needs_login"), &["api.hermesd.json"]);
+        assert_eq!(home.read("mcp-tokens/api.hermesd.json"), binding);
+    }
+    assert!(other.mock.requests().iter().all(|request| request.headers.get("authorization").is_none()));
+}
+
+#[test]
+fn a_login_that_cannot_be_saved_replaces_no_file() {
+    let provider = Provider::start(json!({}));
+    let home = provider.logged_in(json!({}));
+    let files = || [TOKEN_FILE, "mcp-tokens/api.client.json"].map(|file| home.read(file));
+    let (before, metadata) = (files(), home.path("mcp-tokens/api.meta.json"));
+    fs::remove_file(&metadata).and_then(|()| fs::create_dir(&metadata)).unwrap();
+    home.entry("api", json!({"oauth": {"client_id": "another"}})).ctl(&["reload"]).ok();
+    assert_mentions(login(&home).exits(4).stderr, &["api.meta.json"]);
+    assert_eq!(files(), before);
+}
+
+#[test]
+fn a_stop_waits_for_the_answer_to_a_refresh() {
+    let provider = Provider::start(json!({}));
+    let home = provider.logged_in(json!({}));
+    home.settings(json!({"shutdown_grace": 0.1})).ctl(&["reload"]).ok();
+    let asked = Counter::default();
+    provider.revoke();
+    provider.fault({
+        let asked = asked.clone();
+        move |request| {
+            if request.path == "/as/token" {
+                asked.bump();
+                // Longer than the goodbye to a server may take.
+                thread::sleep(std::time::Duration::from_secs(4));
+            }
+            None
+        }
+    });
+    let _call = home.spawn_call("api.echo", json!({"text": "hello"}));
+    wait_until("the refresh is under way", || asked.get() == 1);
+    home.stop();
+    assert_eq!(stored(&home, TOKEN_FILE)["refresh_token"], json!(provider.state().refresh_token));
 }

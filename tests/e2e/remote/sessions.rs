@@ -46,7 +46,9 @@ fn an_expired_session_is_opened_again_once_for_all_calls() {
 fn a_tool_s_own_session_trouble_leaves_ours_alone() {
     let mock = service(|request| match request.json()["method"].as_str()? {
         "initialize" => Some(healthy(request).header(SESSION, "ours")),
-        "tools/call" => Some(Reply::json(200, error(&request.json(), -32603, "browser session not found"))),
+        "tools/call" => {
+            Some(Reply::json(200, error(&request.json(), -32602, "browser session abc has expired")))
+        }
         _ => None,
     });
     assert_mentions(echo(&home_for(&mock, json!({}))).failure(1, "server_error"), &["browser session"]);
@@ -93,4 +95,29 @@ fn the_session_is_deleted_when_the_daemon_stops() {
     let goodbye =
         wait_for("a DELETE", || mock.requests().into_iter().find(|request| request.method == "DELETE"));
     assert_eq!(goodbye.headers.get(SESSION), Some("0"));
+}
+
+#[test]
+fn a_call_that_was_running_when_its_session_ended_is_not_sent_again() {
+    let endings: [fn(&Received) -> Reply; 2] = [
+        |request| Reply::json(500, error(&request.json(), -32603, "Session closed")),
+        |request| {
+            if is(request, "ping") {
+                return Reply::empty(404);
+            }
+            let params = json!({"level": "info", "data": "working"});
+            let note = json!({"jsonrpc": "2.0", "method": "notifications/message", "params": params});
+            events(format!("data: {note}\n\ndata: {}\n\n", error(&request.json(), -32001, "Session closed")))
+        },
+    ];
+    for ending in endings {
+        let current = Counter::default();
+        let mock = with_sessions(&current, ending);
+        let home = home_for(&mock, json!({}));
+        assert_echoes(&home);
+        current.bump();
+        echo(&home).failure(7, "outcome_unknown");
+        assert_echoes(&home);
+        assert_eq!((posts(&mock, "initialize").len(), posts(&mock, "tools/call").len()), (2, 3));
+    }
 }

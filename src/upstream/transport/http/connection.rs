@@ -159,6 +159,7 @@ impl Transport for Connection {
 
     fn wait_closed(&self) {
         self.0.threads.wait_until_gone(GOODBYE_TIME);
+        self.0.endpoint.settle();
     }
 }
 
@@ -208,14 +209,19 @@ impl Link {
     }
 
     /// The last moment at which a message is known not to have left.
-    pub fn depart(&self, ticket: Ticket) -> Result<Arc<Route>, Fault> {
+    pub fn depart(&self, ticket: Ticket) -> Result<(), Fault> {
         let mut state = self.state();
         if state.expired {
             return Err(Fault::SessionExpired);
         }
         let flight = state.flights.get_mut(&ticket).filter(|flight| !flight.cancel.is_cancelled());
         flight.ok_or_else(|| Fault::Unreachable("the request was withdrawn".into()))?.may_have_run = true;
-        Ok(state.route.clone())
+        Ok(())
+    }
+
+    /// The server has said that it did not run the message, which may [`Self::depart`] again.
+    pub fn turn_back(&self, ticket: Ticket) {
+        self.state().flights.entry(ticket).and_modify(|flight| flight.may_have_run = false);
     }
 
     /// From here on, abandoning the call does not cut its socket.

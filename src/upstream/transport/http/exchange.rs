@@ -25,6 +25,7 @@ const MAX_FRUITLESS_RESUMES: u32 = 3;
 pub enum Purpose {
     Discover(CallId),
     Initialize(CallId),
+    ToolCall(CallId),
     Request(CallId),
     Initialized,
     OneWay,
@@ -35,6 +36,7 @@ impl Purpose {
         match role {
             Role::Request { id, method: "server/discover" } => Self::Discover(id),
             Role::Request { id, method: "initialize" } => Self::Initialize(id),
+            Role::Request { id, method: "tools/call" } => Self::ToolCall(id),
             Role::Request { id, .. } => Self::Request(id),
             Role::OneWay if body.get_str("method").as_deref() == Some("notifications/initialized") => {
                 Self::Initialized
@@ -47,12 +49,24 @@ impl Purpose {
         matches!(self, Self::Discover(_) | Self::Initialize(_))
     }
 
+    /// Whether this status allows another try. A proxy may answer 503 while the tool is running.
+    pub fn may_repeat_after(self, status: u16) -> bool {
+        status != 503 || !matches!(self, Self::ToolCall(_))
+    }
+
     pub fn id(self) -> Option<CallId> {
         match self {
-            Self::Discover(id) | Self::Initialize(id) | Self::Request(id) => Some(id),
+            Self::Discover(id) | Self::Initialize(id) | Self::ToolCall(id) | Self::Request(id) => Some(id),
             Self::Initialized | Self::OneWay => None,
         }
     }
+}
+
+/// What is known of a request when its session turns out to be gone.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    NotBegun,
+    MayHaveRun,
 }
 
 pub struct Exchange {
@@ -100,8 +114,8 @@ impl Exchange {
     }
 
     fn post(&self) -> Result<(), Fault> {
-        let route = self.link.depart(self.ticket)?;
-        let response = self.link.endpoint.send(self.request(&route), &self.cancel)?;
+        let route = self.link.route();
+        let response = self.link.endpoint.send_for(Some(self), self.request(&route), &self.cancel)?;
         if !(200..300).contains(&response.status()) {
             return self
                 .refused(&route, &response.into_reply(MAX_EXPLANATION).map_err(refusal::from_network)?);
@@ -141,10 +155,21 @@ impl Exchange {
         });
     }
 
-    fn refused(&self, route: &Route, reply: &Reply) -> Result<(), Fault> {
-        if self.link.has_expired(Session::after_status(reply), &self.cancel) {
-            return Err(Fault::SessionExpired);
+    /// Fails if the session is gone. Only a request that had not begun is sent again in the next.
+    fn check_session(&self, sign: Session, stage: Stage) -> Result<(), Fault> {
+        match (self.link.has_expired(sign, &self.cancel), stage) {
+            (false, _) => Ok(()),
+            (true, Stage::NotBegun) => Err(Fault::SessionExpired),
+            (true, Stage::MayHaveRun) => {
+                self.link.end(Fault::SessionExpired);
+                Err(Fault::Lost("its session ended during the request".into()))
+            }
         }
+    }
+
+    fn refused(&self, route: &Route, reply: &Reply) -> Result<(), Fault> {
+        let stage = if reply.status < 500 { Stage::NotBegun } else { Stage::MayHaveRun };
+        self.check_session(Session::after_status(reply), stage)?;
         let error = refusal::rpc_error(reply);
         if matches!(self.purpose, Purpose::Initialize(_))
             && !route.answers_on_stream
@@ -162,6 +187,10 @@ impl Exchange {
             }
         }
         match (refusal::from_status(&route.url, reply), error, self.purpose) {
+            (Fault::Busy { detail, retry_after }, _, purpose) if !purpose.may_repeat_after(reply.status) => {
+                let seconds = retry_after.unwrap_or_default().as_secs();
+                Err(Fault::Lost(format!("{detail}, and asks for a pause of {seconds} s")))
+            }
             // Some servers of the older era fail on a method that they do not know.
             (Fault::Lost(detail), _, Purpose::Discover(_)) if reply.status <= 501 => {
                 Err(Fault::Refused(detail))
@@ -180,7 +209,7 @@ impl Exchange {
         let limit = self.link.endpoint.max_message_bytes;
         let mut reply = response.into_reply(limit).map_err(refusal::from_network)?;
         if let Ok(json) = Json::from_bytes(&mut reply.body)
-            && self.hand_over(json)?
+            && self.hand_over(json, &mut Stage::NotBegun)?
         {
             return Ok(());
         }
@@ -193,10 +222,10 @@ impl Exchange {
     /// Reads up to the answer, across as many streams as the server cuts it into.
     fn read_events(&self, response: Response) -> Result<(), Fault> {
         let mut events = Events::new(response, self.link.endpoint.max_message_bytes, Bookmark::default());
-        let (mut seen, mut fruitless) = (None, 0);
+        let (mut seen, mut fruitless, mut stage) = (None, 0, Stage::NotBegun);
         loop {
             let end = match events.next().as_mut().map(events::message_in) {
-                Ok(Some(message)) if self.hand_over(message)? => {
+                Ok(Some(message)) if self.hand_over(message, &mut stage)? => {
                     events.finish();
                     return Ok(());
                 }
@@ -211,7 +240,7 @@ impl Exchange {
             // A server that sets `retry` wants to be polled, for as long as the caller waits.
             fruitless = if bookmark.last_id != seen || bookmark.retry.is_some() { 0 } else { fruitless + 1 };
             events = self.resume(&bookmark, fruitless).ok_or(end)?;
-            seen = bookmark.last_id;
+            (seen, stage) = (bookmark.last_id, Stage::MayHaveRun);
         }
     }
 
@@ -228,13 +257,20 @@ impl Exchange {
     }
 
     /// Passes a message or batch on, and says whether it held the answer.
-    fn hand_over(&self, json: Json) -> Result<bool, Fault> {
+    fn hand_over(&self, json: Json, stage: &mut Stage) -> Result<bool, Fault> {
         let single = Some(json).filter(|json| json.is_object());
-        match json.items().chain(single).find_map(|message| self.outcome_in(message)) {
-            Some(Err(error)) if self.link.has_expired(Session::after_error(&error), &self.cancel) => {
-                Err(Fault::SessionExpired)
+        let outcome = json.items().chain(single).find_map(|message| {
+            let outcome = self.outcome_in(message);
+            if outcome.is_none() && Message::read(message).is_ok() {
+                *stage = Stage::MayHaveRun;
             }
-            Some(_) => {
+            outcome
+        });
+        match outcome {
+            Some(outcome) => {
+                if let Err(error) = outcome {
+                    self.check_session(Session::after_error(&error), *stage)?;
+                }
                 self.deliver(json);
                 Ok(true)
             }

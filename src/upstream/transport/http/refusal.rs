@@ -1,7 +1,7 @@
 //! What a failed request means for the call that it carried: above all, whether it may have run.
 
 use crate::net::{self, Cause, Reply, Url};
-use crate::protocol::{Failure, JsonBuf, Kind, Message, RpcError, code};
+use crate::protocol::{Failure, JsonBuf, Kind, Message, RpcError};
 use crate::upstream::transport::Fault;
 
 /// The most that is read of a body which only explains a status.
@@ -71,13 +71,9 @@ impl Session {
         }
     }
 
+    /// Never `Gone`: a tool can word its own error in any way.
     pub fn after_error(error: &RpcError) -> Self {
-        let refused = matches!(error.code, code::INVALID_REQUEST | code::INVALID_PARAMS);
-        match mentions_session(&error.message) {
-            true if refused && error.message.to_ascii_lowercase().contains("expired") => Self::Gone,
-            true => Self::Doubtful,
-            false => Self::Alive,
-        }
+        if mentions_session(&error.message) { Self::Doubtful } else { Self::Alive }
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::connection::Connection;
+use super::exchange::Exchange;
 use super::refusal;
 use crate::config::{HttpConfig, HttpFlavor, Paths, ServerConfig};
 use crate::net::{Cancel, Client, Request, Response, Url, UrlError};
@@ -66,6 +67,11 @@ impl Remote {
         })
     }
 
+    /// See [`Account::settle`]. A login may be at stake even with no connection open.
+    pub fn settle(&self) {
+        self.0.iter().for_each(|endpoint| endpoint.settle());
+    }
+
     /// Before a login: asks with no token, to hear how the server wants to be authorized.
     /// Many tell nothing, and discovery then looks in the well-known places.
     pub fn invite_challenge(&self) {
@@ -112,32 +118,53 @@ impl Endpoint {
     /// Sends `request` with our token. It is sent again only after a status which says that it
     /// was not run: with a newer token, or after a short `Retry-After`.
     pub fn send(&self, request: Request, cancel: &Cancel) -> Result<Response, Fault> {
+        self.send_for(None, request, cancel)
+    }
+
+    /// Like `send`, and keeps the link informed of whether the message of `exchange` may have run.
+    pub fn send_for(
+        &self,
+        exchange: Option<&Exchange>,
+        request: Request,
+        cancel: &Cancel,
+    ) -> Result<Response, Fault> {
+        let turn_back = |response: Response| {
+            exchange.inspect(|exchange| exchange.link.turn_back(exchange.ticket));
+            response.discard();
+        };
         let (mut request, started) = (request.cancel(cancel), Instant::now());
-        let mut bearer = self.account.as_ref().and_then(Account::bearer);
+        let mut bearer = self.account.as_ref().and_then(|account| account.bearer(cancel));
         let (mut token_changes, mut busy_retries) = (0, 0);
         loop {
             request = authorized(request, bearer.as_ref());
+            exchange.map_or(Ok(()), |exchange| exchange.link.depart(exchange.ticket))?;
             let response = self.client.send(&request).map_err(refusal::from_network)?;
             if let Some((account, challenge)) = self.challenged(&response) {
-                response.discard();
+                turn_back(response);
                 if token_changes == MAX_TOKEN_CHANGES
                     || bearer.as_ref().is_some_and(|bearer| bearer.was_minted_since(started))
                 {
                     return Err(refusal::from_oauth(account.rejected(&challenge)));
                 }
-                bearer = Some(account.recover(bearer.as_ref(), &challenge).map_err(refusal::from_oauth)?);
+                bearer =
+                    Some(account.recover(bearer.as_ref(), &challenge, cancel).map_err(refusal::from_oauth)?);
                 token_changes += 1;
             } else if matches!(response.status(), 429 | 503)
+                && exchange.is_none_or(|exchange| exchange.purpose.may_repeat_after(response.status()))
                 && busy_retries < MAX_BUSY_RETRIES
                 && let Some(wait) = response.retry_after().filter(|wait| *wait <= MAX_PATIENCE)
             {
-                response.discard();
+                turn_back(response);
                 cancel.sleep(wait);
                 busy_retries += 1;
             } else {
                 return Ok(response);
             }
         }
+    }
+
+    pub fn settle(&self) {
+        self.account.iter().for_each(Account::settle);
     }
 
     pub fn keep_away(&self, wait: Duration, detail: &str) {
