@@ -115,7 +115,7 @@ fn without_threads_old_clients_are_served_and_new_ones_are_told() {
         let answers: Vec<_> = calls.iter().map(|id| text_of(&client.result_of(id))).collect();
         answers.into_iter().find(|text| text != "hello")
     });
-    assert_mentions(refusal, &["was not sent"]);
+    assert_mentions(refusal, &["was not sent", "thread"]);
 
     release(&home, Resource::As);
     wait_answering(&client);
