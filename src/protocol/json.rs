@@ -188,8 +188,8 @@ fn value_length(bytes: &[u8]) -> usize {
     at
 }
 
-/// The length, with both quotes, of the valid string that `bytes` starts with.
-fn string_length(bytes: &[u8]) -> usize {
+/// The length, with both quotes, of the string that `bytes` starts with. An unclosed one takes them all.
+pub fn string_length(bytes: &[u8]) -> usize {
     let is_escaped = |at: usize| bytes[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
     let mut quotes = memchr::memchr_iter(b'"', &bytes[1..]).map(|at| at + 1);
     quotes.find(|&at| !is_escaped(at)).map_or(bytes.len(), |at| at + 1)

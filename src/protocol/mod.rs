@@ -19,7 +19,7 @@ pub mod translate;
 pub use catalog::{Catalog, Item, List};
 pub use draft::{Array, Draft, Encode, Object};
 pub use failure::{Failure, Kind};
-pub use json::{InvalidJson, Json, JsonBuf};
+pub use json::{InvalidJson, Json, JsonBuf, string_length};
 pub use level::LogLevel;
 pub use lines::{LineError, LineReader};
 pub use message::{Message, RpcError, code};

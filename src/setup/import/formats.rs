@@ -5,6 +5,7 @@ use toml::de::{DeTable, DeValue};
 
 use crate::config::node::Node;
 use crate::config::{Fault, Position};
+use crate::protocol::string_length;
 
 /// Takes comments and trailing commas in any client's file: people add them whether or not it does.
 pub fn json(text: &str) -> Result<Node, Fault> {
@@ -51,19 +52,9 @@ fn without_extras(text: &str) -> Vec<u8> {
             bytes[comma] = b' ';
         }
         last_comma = (c == ',').then_some(at);
-        at += if c == '"' { string_length(rest) } else { c.len_utf8() };
+        at += if c == '"' { string_length(rest.as_bytes()) } else { c.len_utf8() };
     }
     bytes
-}
-
-fn string_length(text: &str) -> usize {
-    let mut escaped = false;
-    let closing = text.bytes().skip(1).position(|byte| {
-        let closes = byte == b'"' && !escaped;
-        escaped = byte == b'\\' && !escaped;
-        closes
-    });
-    closing.map_or(text.len(), |at| at + 2)
 }
 
 fn from_json(value: Json) -> Node {
