@@ -6,7 +6,7 @@ Version:        0.1.0
 Release:        1%{?dist}
 Summary:        Gateway that runs MCP servers and shares their tools
 # hermesd is MIT. The rest is for the crates in it, which THIRD-PARTY-LICENSES lists.
-License:        MIT AND Apache-2.0 AND BSD-3-Clause AND ISC
+License:        MIT AND Apache-2.0 AND BSD-3-Clause AND ISC AND Zlib
 Source0:        %{name}-%{version}.tar.gz
 
 BuildRequires:  cargo
