@@ -81,10 +81,20 @@ impl Outbox {
 
     /// Sends one message, and returns the offset in the stream at which it ends.
     pub fn send<'a>(self: &Arc<Self>, pieces: impl IntoIterator<Item = &'a str>) -> Result<u64, SendError> {
+        self.send_in_turn(pieces, || {})
+    }
+
+    /// Calls `in_turn` once no later message can overtake this one, and before the peer can react to it.
+    pub fn send_in_turn<'a>(
+        self: &Arc<Self>,
+        pieces: impl IntoIterator<Item = &'a str>,
+        in_turn: impl FnOnce(),
+    ) -> Result<u64, SendError> {
         let mut slices: Vec<_> = pieces.into_iter().map(|piece| IoSlice::new(piece.as_bytes())).collect();
         let size: usize = slices.iter().map(|slice| slice.len()).sum();
         let mut unsent = &mut slices[..];
         let mut state = self.state.locked();
+        in_turn();
         if state.accepted - state.written >= MAX_BACKLOG_BYTES as u64 && !state.broken {
             return Err(SendError::Full);
         }

@@ -55,14 +55,14 @@ fn admit(gateway: &Arc<Gateway>, socket: Arc<File>, number: usize) {
     (&Lines(outbox) as &dyn Outlet).refuse(Json::NULL, &error);
 }
 
-fn converse(gateway: &Arc<Gateway>, mut socket: &File, outbox: &Arc<Outbox>, number: usize) {
+fn converse(gateway: &Arc<Gateway>, socket: &File, outbox: &Arc<Outbox>, number: usize) {
     let principal = Principal { scope: Scope::default(), name: None, owner: format!("connection {number}") };
     let session = Session::new(gateway, Door::Socket, principal);
     let outlet: Arc<dyn Outlet> = Arc::new(Lines(Arc::clone(outbox)));
     session.watcher.stream_to(Arc::clone(&outlet));
     let mut lines = LineReader::new(MAX_CLIENT_MESSAGE_BYTES);
     loop {
-        let error = match lines.next_line(&mut socket) {
+        let error = match lines.next_line(&mut fd::Quiet(socket)) {
             Ok(Some(line)) if line.trim_ascii().is_empty() => continue,
             Ok(Some(line)) => match Json::from_bytes(line) {
                 Ok(json) => {

@@ -37,6 +37,7 @@ pub fn own_executable(name: impl AsRef<OsStr>) -> Command {
 /// Fits this process for running servers. Call it before starting any thread.
 pub fn prepare_daemon() {
     sys::process::set_name("hermesd");
+    sys::memory::keep_little();
     sys::process::hear_signals();
     // A sandbox may refuse these. The daemon then has fewer descriptors, or can't clean up after
     // a killed keeper, and still works.

@@ -10,6 +10,8 @@ use serde::de::{IgnoredAny, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
+const SHORT_STRING: usize = 48;
+
 /// A view of one valid JSON value. It holds no line break, so it fits any line-framed stream.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Json<'a>(&'a str);
@@ -84,7 +86,7 @@ impl<'a> Json<'a> {
     /// Half of a surrogate pair, which JavaScript makes by cutting a string, reads as U+FFFD.
     pub fn as_str(self) -> Option<Cow<'a, str>> {
         let inner = self.0.strip_prefix('"')?.strip_suffix('"')?;
-        if inner.contains('\\') {
+        if inner.as_bytes().contains(&b'\\') {
             self.parse().ok().map(|Lossy(text)| Cow::Owned(text))
         } else {
             Some(inner.into())
@@ -190,6 +192,11 @@ fn value_length(bytes: &[u8]) -> usize {
 
 /// The length, with both quotes, of the string that `bytes` starts with. An unclosed one takes them all.
 pub fn string_length(bytes: &[u8]) -> usize {
+    // Most strings are short and plain, and end before a vectorised search would have begun.
+    let stop = bytes.iter().skip(1).take(SHORT_STRING).position(|&byte| byte == b'"' || byte == b'\\');
+    if let Some(at) = stop.filter(|&at| bytes[at + 1] == b'"') {
+        return at + 2;
+    }
     let is_escaped = |at: usize| bytes[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
     let mut quotes = memchr::memchr_iter(b'"', &bytes[1..]).map(|at| at + 1);
     quotes.find(|&at| !is_escaped(at)).map_or(bytes.len(), |at| at + 1)

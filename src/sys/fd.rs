@@ -1,8 +1,8 @@
 //! Descriptors: waiting on them, and writing without blocking.
 
 use std::ffi::{c_int, c_short};
-use std::io::{self, IoSlice};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::io::{self, IoSlice, Read};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Instant;
 
 use super::check;
@@ -16,6 +16,17 @@ pub fn wait_readable<const N: usize>(
     deadline: Option<Instant>,
 ) -> io::Result<[bool; N]> {
     Ok(poll(fds, libc::POLLIN, deadline)?.map(|events| events != 0))
+}
+
+/// Reads a Unix socket that is also written to. A thread that blocks in `read` on one is woken for
+/// nothing each time the peer takes a message; one that blocks in `poll` is not.
+pub struct Quiet<R>(pub R);
+
+impl<R: Read + AsFd> Read for Quiet<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        wait_readable([self.0.as_fd()], None)?;
+        self.0.read(buffer)
+    }
 }
 
 /// Whether `fd` has room, or has ended, before the deadline.

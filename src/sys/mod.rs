@@ -5,6 +5,7 @@ pub mod acl;
 pub mod clock;
 pub mod fd;
 pub mod host;
+pub mod memory;
 pub mod names;
 pub mod process;
 pub mod socket;

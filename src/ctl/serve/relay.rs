@@ -174,7 +174,7 @@ impl Relay {
     fn pass_answers(&self, context: &Context) -> io::Result<()> {
         let mut link = self.take_link();
         while let Some((stream, mut lines)) = link {
-            while let Ok(Some(line)) = lines.next_line(&mut &*stream) {
+            while let Ok(Some(line)) = lines.next_line(&mut fd::Quiet(&*stream)) {
                 // Only a daemon that died in mid-line sends what is not JSON.
                 let Ok(json) = Json::from_bytes(line) else { break };
                 self.pass_answer(json)?;

@@ -162,7 +162,8 @@ impl Connection {
 
 fn manner_of(head: &Head, is_closing: bool) -> Manner {
     let takes = |kinds: [&str; 3]| {
-        head.get("Accept").is_none() || kinds.iter().any(|kind| head.lists("Accept", kind))
+        let is_taken = |listed: &str| kinds.iter().any(|kind| kind.eq_ignore_ascii_case(listed));
+        head.items("Accept").any(is_taken) || head.get("Accept").is_none()
     };
     Manner {
         takes_json: takes(["application/json", "application/*", "*/*"]),

@@ -3,6 +3,7 @@
 //! Nothing is written until then, so that the status can follow the outcome: a response that comes
 //! alone is JSON, and anything before it turns the reply into an event stream.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Instant;
 
@@ -20,6 +21,9 @@ pub struct Response {
     outbox: Arc<Outbox>,
     state: Mutex<State>,
     done: Condvar,
+    /// Set just before the last write, unless the connection ends with it. The client's next request
+    /// often arrives while the writer is still in that write, and must not wait for its lock.
+    has_made_way: AtomicBool,
 }
 
 struct State {
@@ -56,7 +60,12 @@ pub struct Manner {
 impl Response {
     pub fn new(outbox: &Arc<Outbox>, manner: Manner) -> Arc<Self> {
         let state = Mutex::new(State { phase: Phase::Unbegun, manner, is_awaited: false });
-        Arc::new(Response { outbox: Arc::clone(outbox), state, done: Condvar::new() })
+        Arc::new(Response {
+            outbox: Arc::clone(outbox),
+            state,
+            done: Condvar::new(),
+            has_made_way: false.into(),
+        })
     }
 
     pub fn adjust<T>(&self, change: impl FnOnce(&mut Manner) -> T) -> T {
@@ -67,16 +76,23 @@ impl Response {
         self.adjust(|manner| manner.headers.extend([name, ": ", value, "\r\n"]));
     }
 
+    fn has_made_way(&self) -> bool {
+        self.has_made_way.load(Ordering::Acquire)
+    }
+
     pub fn is_done(&self) -> bool {
-        self.state.locked().phase == Phase::Done
+        self.has_made_way() || self.state.locked().phase == Phase::Done
     }
 
     pub fn is_last(&self) -> bool {
-        self.state.locked().manner.is_last
+        !self.has_made_way() && self.state.locked().manner.is_last
     }
 
     /// Whether the response was complete by the deadline.
     pub fn wait(&self, deadline: Instant) -> bool {
+        if self.has_made_way() {
+            return true;
+        }
         let mut state = self.state.locked();
         state.is_awaited |= state.phase != Phase::Done;
         sync::wait_until(&self.done, state, Some(deadline), |state| state.phase == Phase::Done).phase
@@ -113,7 +129,10 @@ impl Response {
             }
             head.extend(["Content-Length: ", &size.to_string(), "\r\n\r\n"]);
             // Narrows the pieces' lifetime to the head's.
-            self.write([head.as_str()].into_iter().chain(body.map(|piece| -> &str { piece })));
+            self.write(
+                [head.as_str()].into_iter().chain(body.map(|piece| -> &str { piece })),
+                !state.manner.is_last,
+            );
         }
         self.complete(state);
     }
@@ -137,8 +156,10 @@ impl Response {
             before += &format!("{:x}\r\n", pieces.iter().map(|piece| piece.len()).sum::<usize>());
             after += if is_final { "\r\n0\r\n\r\n" } else { "\r\n" };
         }
-        let is_written =
-            self.write([before.as_str()].into_iter().chain(pieces.iter().copied()).chain([after.as_str()]));
+        let is_written = self.write(
+            [before.as_str()].into_iter().chain(pieces.iter().copied()).chain([after.as_str()]),
+            is_final && !state.manner.is_last,
+        );
         if is_final || !is_written {
             self.complete(state);
         }
@@ -146,8 +167,11 @@ impl Response {
     }
 
     /// A client that cannot be written to loses its connection.
-    fn write<'a>(&self, pieces: impl Iterator<Item = &'a str>) -> bool {
-        let is_sent = self.outbox.send(pieces).is_ok();
+    fn write<'a>(&self, pieces: impl Iterator<Item = &'a str>, makes_way: bool) -> bool {
+        let is_sent = self
+            .outbox
+            .send_in_turn(pieces, || self.has_made_way.store(makes_way, Ordering::Release))
+            .is_ok();
         if !is_sent {
             self.outbox.close();
         }

@@ -67,7 +67,12 @@ impl Stdio {
         };
         sync::spawn("stderr", drain_stderr).map_err(exhausted)?;
 
-        let stdout = Stdout { pipe: pipes.stdout.into(), tree: Arc::clone(&tree), left_after_exit: None };
+        let stdout = Stdout {
+            pipe: pipes.stdout.into(),
+            tree: Arc::clone(&tree),
+            left_after_exit: None,
+            has_ended: false,
+        };
         let answered = Answered::default();
         let reader = Reader {
             answered: Arc::clone(&answered),
@@ -135,6 +140,7 @@ struct Stdout {
     pipe: File,
     tree: Arc<Tree>,
     left_after_exit: Option<usize>,
+    has_ended: bool,
 }
 
 impl Read for Stdout {
@@ -145,10 +151,8 @@ impl Read for Stdout {
             self.left_after_exit = Some(MAX_PIPE_BYTES);
             return self.read(buffer);
         }
-        if !has_output || self.left_after_exit == Some(0) {
-            return Ok(0);
-        }
-        let count = self.pipe.read(buffer)?;
+        let count = if has_output && self.left_after_exit != Some(0) { self.pipe.read(buffer)? } else { 0 };
+        self.has_ended = count == 0;
         self.left_after_exit = self.left_after_exit.map(|left| left.saturating_sub(count));
         Ok(count)
     }
@@ -197,6 +201,8 @@ impl Reader {
             Err(InvalidJson::Encoding(_)) => {
                 self.deliver(&mut String::from_utf8_lossy(line).into_owned().into_bytes())
             }
+            // A line that the server's end has cut short is no answer: its call is lost with the rest.
+            Err(InvalidJson::Syntax(_)) if self.stdout.has_ended => {}
             Err(InvalidJson::Syntax(_)) => match str::from_utf8(line).ok().and_then(salvage) {
                 Some((noise, message)) if noise.is_empty() || !self.may_be_ours(message.view()) => {
                     self.stderr.skipped_output(noise.as_bytes());

@@ -108,7 +108,7 @@ fn status_of_one_server_shows_why_it_fails() {
     home.ctl(&["reload"]).ok();
     wait_until("stderr is shown", || home.ctl(&["status", "fine"]).text().ends_with("stderr:\n  listening"));
     let detail = home.ctl(&["status", "files"]).text();
-    assert_mentions(detail, &["Last error:", "9", ":\n  no such folder", "hermesctl doctor files"]);
+    assert_mentions(detail, &["Last error:", "9", "| no such folder", "hermesctl doctor files"]);
     assert_mentions(home.ctl(&["status", "filse", "--json"]).failure(2, "unknown_server"), &["'files'?"]);
 }
 

@@ -1,0 +1,19 @@
+//! The allocator.
+
+/// Makes glibc's allocator give memory back. Left alone it keeps an arena for each of many threads,
+/// and after one large message it stops returning blocks of that size.
+#[cfg(target_env = "gnu")]
+pub fn keep_little() {
+    const ARENAS: libc::c_int = 2;
+    /// Above the line buffers that are kept, so that a run of 1 MB messages maps nothing anew.
+    const LARGE: libc::c_int = 4 << 20;
+    for (parameter, value) in
+        [(libc::M_ARENA_MAX, ARENAS), (libc::M_MMAP_THRESHOLD, LARGE), (libc::M_TRIM_THRESHOLD, LARGE)]
+    {
+        // SAFETY: takes no pointer, and may be called at any time.
+        unsafe { libc::mallopt(parameter, value) };
+    }
+}
+
+#[cfg(not(target_env = "gnu"))]
+pub fn keep_little() {}
