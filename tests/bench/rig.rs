@@ -9,7 +9,13 @@ use std::{env, fs, io, thread};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-const HERMESCTL: &str = env!("CARGO_BIN_EXE_hermesctl");
+/// Names a folder with another build of `hermesd` and `hermesctl`, such as the static one.
+const PROGRAMS_VARIABLE: &str = "HERMESD_BENCH_PROGRAMS";
+
+fn program(name: &str) -> PathBuf {
+    let own = || Path::new(env!("CARGO_BIN_EXE_hermesd")).with_file_name(name);
+    env::var_os(PROGRAMS_VARIABLE).map_or_else(own, |folder| Path::new(&folder).join(name))
+}
 
 pub struct Running(Child);
 
@@ -80,7 +86,7 @@ impl Daemon {
                 home.path().join("hermesd.yaml"),
                 json!({"mcp_servers": servers, "hermesd": settings}).to_string(),
             )?;
-            let mut command = Command::new(env!("CARGO_BIN_EXE_hermesd"));
+            let mut command = Command::new(program("hermesd"));
             command.env("HERMES_HOME", home.path());
             Ok(command)
         })?;
@@ -102,7 +108,11 @@ impl Daemon {
 
     pub fn ctl(&self, words: &[&str]) -> Vec<String> {
         let socket = self.socket().to_string_lossy().into_owned();
-        [HERMESCTL, "--socket", &socket].iter().chain(words).map(ToString::to_string).collect()
+        [&*program("hermesctl").to_string_lossy(), "--socket", &socket]
+            .iter()
+            .chain(words)
+            .map(ToString::to_string)
+            .collect()
     }
 
     fn proc(&self) -> PathBuf {

@@ -120,6 +120,8 @@ fn oauth_tokens() {
     login(&home).ok();
     assert_echoes(&home);
     home.stop();
+    // The event stream may meet the revocation first, and the call must not then start another daemon.
+    home.set_env("HERMESD_SOCKET", home.control_socket().display());
     provider.state().patches = json!({"tokens": {"refresh_token": null}});
     let refresh = || {
         provider.revoke();
