@@ -23,7 +23,9 @@ fn assert_slices_are_sound(json: Json) {
         Ok(Value::Array(items)) => assert_eq!(json.items().count(), items.len()),
         Ok(Value::Object(members)) => {
             for (key, value) in members {
-                assert_eq!(json.get(&key).and_then(|found| found.parse().ok()), Some(value), "{json}");
+                // A member that is null counts as absent.
+                let expected = Some(value).filter(|value| !value.is_null());
+                assert_eq!(json.get(&key).and_then(|found| found.parse().ok()), expected, "{json}");
             }
         }
         _ => assert_eq!(json.as_str().is_some(), json.is_string()),
