@@ -143,7 +143,14 @@ impl Link {
 
     /// Sends a request of our own.
     pub fn begin(&self, method: &str, params: Object) -> Pending<'_> {
-        let id = self.server.upgrade().map_or(0, |server| server.next_id());
+        self.begin_as(self.next_id(), method, params)
+    }
+
+    pub fn next_id(&self) -> CallId {
+        self.server.upgrade().map_or(0, |server| server.next_id())
+    }
+
+    pub fn begin_as(&self, id: CallId, method: &str, params: Object) -> Pending<'_> {
         let (sender, heard) = bounded(1);
         let mut own = self.own.locked();
         own.waiting.insert(id, sender);

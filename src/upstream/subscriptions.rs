@@ -62,8 +62,11 @@ impl Subscriptions {
                 filter.with("resourceSubscriptions", Array(self.counts.locked().keys().map(String::as_str)));
         }
         let notifications = filter.non_empty().map(|filter| Object::new().with("notifications", filter));
-        let pending = notifications.map(|params| link.begin("subscriptions/listen", params));
-        let earlier = link.replace_listen(pending.as_ref().map(|pending| pending.id));
+        // Known as the open one before it is sent, since the server may end it at once.
+        let id = notifications.as_ref().map(|_| link.next_id());
+        let earlier = link.replace_listen(id);
+        let pending =
+            id.zip(notifications).map(|(id, params)| link.begin_as(id, "subscriptions/listen", params));
         if let Some(Err(why)) = pending.map(|pending| pending.wait(deadline)) {
             let server = link.server.upgrade();
             server.inspect(

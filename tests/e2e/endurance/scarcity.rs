@@ -115,7 +115,9 @@ fn without_threads_old_clients_are_served_and_new_ones_are_told() {
         let answers: Vec<_> = calls.iter().map(|id| text_of(&client.result_of(id))).collect();
         answers.into_iter().find(|text| text != "hello")
     });
-    assert_mentions(refusal, &["was not sent", "thread"]);
+    // `busy` or `unavailable`, by whether the call's thread or its connection's was wanting.
+    assert!(refusal.contains("did not run") || refusal.contains("was not sent"), "{refusal}");
+    assert_mentions(refusal, &["thread", "may be tried again"]);
 
     release(&home, Resource::As);
     wait_answering(&client);
