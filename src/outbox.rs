@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, IoSlice, Write};
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
@@ -16,7 +17,7 @@ use crate::sys::fd;
 /// No further message is taken while this much is waiting to be written.
 pub const MAX_BACKLOG_BYTES: usize = 64 << 20;
 /// A client that reads nothing for this long, while we have more to send, is dropped.
-const SOCKET_PATIENCE: Duration = Duration::from_secs(30);
+const CLIENT_PATIENCE: Duration = Duration::from_secs(30);
 /// What a pipe is widened to when a message first overflows it.
 const WIDE_PIPE_BYTES: i32 = 1 << 20;
 
@@ -31,11 +32,14 @@ pub struct Outbox {
     medium: Medium,
     state: Mutex<State>,
     drained: Condvar,
+    /// Nothing more can be written. Read without the lock, which a writer holds while its peer reacts.
+    is_broken: AtomicBool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Medium {
-    Pipe,
+    ServerPipe,
+    ClientPipe,
     Socket,
 }
 
@@ -49,9 +53,7 @@ struct State {
     /// Bytes taken from senders, and bytes handed to the kernel, since the start.
     accepted: u64,
     written: u64,
-    /// Nothing more can be written.
-    broken: bool,
-    /// The socket's sending direction is to be ended once the backlog has been written.
+    /// The stream is to be ended once the backlog has been written.
     is_ending: bool,
 }
 
@@ -64,9 +66,17 @@ pub enum SendError {
 }
 
 impl Outbox {
-    pub fn for_pipe(pipe: OwnedFd) -> io::Result<Arc<Self>> {
+    pub fn for_server_pipe(pipe: OwnedFd) -> io::Result<Arc<Self>> {
+        Outbox::for_pipe(Medium::ServerPipe, pipe)
+    }
+
+    pub fn for_client_pipe(pipe: OwnedFd) -> io::Result<Arc<Self>> {
+        Outbox::for_pipe(Medium::ClientPipe, pipe)
+    }
+
+    fn for_pipe(medium: Medium, pipe: OwnedFd) -> io::Result<Arc<Self>> {
         fd::set_nonblocking(pipe.as_fd())?;
-        Ok(Outbox::new(Medium::Pipe, Arc::new(pipe.into())))
+        Ok(Outbox::new(medium, Arc::new(pipe.into())))
     }
 
     /// The socket stays blocking, for whoever reads it.
@@ -76,7 +86,7 @@ impl Outbox {
 
     fn new(medium: Medium, file: Arc<File>) -> Arc<Self> {
         let state = Mutex::new(State { file: Some(file), ..State::default() });
-        Arc::new(Outbox { medium, state, drained: Condvar::new() })
+        Arc::new(Outbox { medium, state, drained: Condvar::new(), is_broken: false.into() })
     }
 
     /// Sends one message, and returns the offset in the stream at which it ends.
@@ -95,7 +105,7 @@ impl Outbox {
         let mut unsent = &mut slices[..];
         let mut state = self.state.locked();
         in_turn();
-        if state.accepted - state.written >= MAX_BACKLOG_BYTES as u64 && !state.broken {
+        if state.accepted - state.written >= MAX_BACKLOG_BYTES as u64 && !self.is_broken() {
             return Err(SendError::Full);
         }
         let is_idle = state.backlog.is_empty();
@@ -119,15 +129,15 @@ impl Outbox {
 
     /// Whether the pipe may now hold more than it did.
     fn widen(&self, state: &State) -> bool {
-        let pipe = state.file.as_ref().filter(|_| self.medium == Medium::Pipe);
+        let pipe = state.file.as_ref().filter(|_| self.medium != Medium::Socket);
         pipe.inspect(|pipe| fd::widen_pipe(pipe.as_fd(), WIDE_PIPE_BYTES)).is_some()
     }
 
     /// Writes what fits, which may be nothing, and leaves the rest in `slices`.
     fn write(&self, state: &mut State, slices: &mut &mut [IoSlice]) -> Result<usize, SendError> {
-        let mut file = state.file.as_deref().filter(|_| !state.broken).ok_or(SendError::Closed)?;
+        let mut file = state.file.as_deref().filter(|_| !self.is_broken()).ok_or(SendError::Closed)?;
         let outcome = match self.medium {
-            Medium::Pipe => file.write_vectored(slices),
+            Medium::ServerPipe | Medium::ClientPipe => file.write_vectored(slices),
             Medium::Socket => fd::send_now(file.as_fd(), slices),
         };
         match outcome {
@@ -150,7 +160,7 @@ impl Outbox {
         let Some(file) = self.state.locked().file.clone() else { return };
         loop {
             // A server that does not read is left to its calls' timeouts and to the keepalive.
-            let deadline = (self.medium == Medium::Socket).then(|| Instant::now() + SOCKET_PATIENCE);
+            let deadline = (self.medium != Medium::ServerPipe).then(|| Instant::now() + CLIENT_PATIENCE);
             let has_room = fd::wait_writable(file.as_fd(), deadline).unwrap_or(false);
             let mut state = self.state.locked();
             if !has_room || self.write_backlog(&mut state).is_err() {
@@ -158,7 +168,7 @@ impl Outbox {
             }
             if state.backlog.is_empty() {
                 if state.is_ending {
-                    fd::shut_down_sending(file.as_fd());
+                    self.end_stream(&mut state);
                 }
                 return self.drained.notify_all();
             }
@@ -179,10 +189,12 @@ impl Outbox {
     }
 
     fn fail(&self, state: &mut State) {
-        state.broken = true;
+        self.is_broken.store(true, Ordering::Relaxed);
         state.backlog = VecDeque::new();
-        if let (Medium::Socket, Some(socket)) = (self.medium, &state.file) {
-            fd::shut_down(socket.as_fd());
+        match (self.medium, &state.file) {
+            (Medium::Socket, Some(socket)) => fd::shut_down(socket.as_fd()),
+            (Medium::ClientPipe, _) => state.file = None,
+            _ => {}
         }
         self.drained.notify_all();
     }
@@ -194,12 +206,23 @@ impl Outbox {
         }));
     }
 
-    /// Lets a socket's peer read all that was sent, and then the end of the stream.
+    pub fn is_broken(&self) -> bool {
+        self.is_broken.load(Ordering::Relaxed)
+    }
+
+    /// Lets the peer read all that was sent, and then the end of the stream.
     pub fn end(&self) {
         let mut state = self.state.locked();
         state.is_ending = true;
-        if let Some(socket) = state.file.as_ref().filter(|_| state.backlog.is_empty()) {
-            fd::shut_down_sending(socket.as_fd());
+        if state.backlog.is_empty() {
+            self.end_stream(&mut state);
+        }
+    }
+
+    fn end_stream(&self, state: &mut State) {
+        match (self.medium, &state.file) {
+            (Medium::Socket, Some(socket)) => fd::shut_down_sending(socket.as_fd()),
+            _ => state.file = None,
         }
     }
 
@@ -207,7 +230,7 @@ impl Outbox {
     pub fn close(&self) -> u64 {
         let mut state = self.state.locked();
         self.fail(&mut state);
-        let pipe = state.file.take().filter(|_| self.medium == Medium::Pipe);
+        let pipe = state.file.take().filter(|_| self.medium == Medium::ServerPipe);
         let unread = pipe.and_then(|pipe| fd::left_in_broken_pipe(pipe.as_fd())).unwrap_or(0);
         state.written = state.written.saturating_sub(unread as u64);
         state.written
@@ -224,7 +247,7 @@ mod tests {
     #[test]
     fn messages_that_overflow_arrive_whole_and_in_order() {
         let (mut reader, writer) = io::pipe().unwrap();
-        let outbox = Outbox::for_pipe(writer.into()).unwrap();
+        let outbox = Outbox::for_server_pipe(writer.into()).unwrap();
         let large = "x".repeat(3 << 20);
         outbox.send(["<", &large, ">"]).unwrap();
         let end = outbox.send(["last"]).unwrap();

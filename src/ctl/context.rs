@@ -63,7 +63,11 @@ impl Context {
 
     /// A connection to `mcp.sock`, of a daemon that is started if need be.
     pub fn mcp(&self) -> Result<Session, Failure> {
-        self.reach(&self.paths()?.mcp_socket()).map(Session::new)
+        self.mcp_socket().map(Session::new)
+    }
+
+    pub fn mcp_socket(&self) -> Result<UnixStream, Failure> {
+        self.reach(&self.paths()?.mcp_socket())
     }
 
     fn reach(&self, socket: &Path) -> Result<UnixStream, Failure> {

@@ -1,7 +1,10 @@
 //! A client of `mcp.sock`, with one request in flight at a time.
 
+use std::fs::File;
 use std::io::{self, IoSlice, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -29,14 +32,20 @@ impl Listener for () {}
 
 /// Dropping it, or the process ending, cancels the request in flight.
 pub struct Session {
-    stream: UnixStream,
+    requests: Arc<File>,
+    answers: Arc<File>,
     lines: LineReader,
     last_id: u64,
 }
 
 impl Session {
-    pub(super) fn new(stream: UnixStream) -> Self {
-        Self { stream, lines: LineReader::new(MAX_LINE_BYTES), last_id: 0 }
+    pub(super) fn new(socket: UnixStream) -> Self {
+        let socket = Arc::new(File::from(OwnedFd::from(socket)));
+        Self::over(Arc::clone(&socket), socket)
+    }
+
+    pub(super) fn over(requests: Arc<File>, answers: Arc<File>) -> Self {
+        Self { requests, answers, lines: LineReader::new(MAX_LINE_BYTES), last_id: 0 }
     }
 
     pub fn request(&mut self, method: &str, params: &impl Serialize) -> Result<JsonBuf, Failure> {
@@ -50,7 +59,7 @@ impl Session {
         listener: &mut impl Listener,
     ) -> Result<JsonBuf, Failure> {
         self.last_id += 1;
-        send(&self.stream, &message::request(self.last_id, method, params)).map_err(unsent)?;
+        send(&*self.requests, &message::request(self.last_id, method, params)).map_err(unsent)?;
         let lost = |cause: &dyn std::fmt::Display| match method {
             REQUEST => {
                 Failure::new(Kind::OutcomeUnknown, format!("{cause}; the call may or may not have run"))
@@ -58,7 +67,7 @@ impl Session {
             _ => Failure::new(Kind::NoDaemon, cause.to_string()),
         };
         loop {
-            let line = match self.lines.next_line(&mut &self.stream) {
+            let line = match self.lines.next_line(&mut &*self.answers) {
                 Ok(Some(line)) => line,
                 Ok(None) | Err(LineError::Io(_)) => {
                     return Err(lost(&"the daemon went away before answering"));
@@ -75,7 +84,7 @@ impl Session {
                 Message::Notification { method, params } => listener.notified(&method, params),
                 Message::Request { id, method, params } => {
                     let answer = listener.asked(&method, params)?;
-                    send(&self.stream, &message::response(id, &answer)).map_err(|error| lost(&error))?;
+                    send(&*self.requests, &message::response(id, &answer)).map_err(|error| lost(&error))?;
                 }
             }
         }
@@ -89,12 +98,12 @@ impl Session {
 
     /// Sends a whole message, and waits for nothing.
     pub fn send(&self, message: &JsonBuf) -> Result<(), Failure> {
-        write_line(&self.stream, message.view().text().as_bytes()).map_err(unsent)
+        write_line(&*self.requests, message.view().text().as_bytes()).map_err(unsent)
     }
 
-    /// The socket, and the reader that may hold some of what came from it.
-    pub fn into_parts(self) -> (UnixStream, LineReader) {
-        (self.stream, self.lines)
+    /// The way to the daemon, the way back, and the reader that may hold some of what came by it.
+    pub fn into_parts(self) -> (Arc<File>, Arc<File>, LineReader) {
+        (self.requests, self.answers, self.lines)
     }
 }
 

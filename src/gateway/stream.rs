@@ -1,7 +1,7 @@
-//! The door of `mcp.sock`: MCP as JSON lines, one session to a connection.
+//! The door of `mcp.sock`: MCP as JSON lines, one session to a connection, on the socket or on pipes.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
@@ -13,8 +13,10 @@ use super::outlet::Outlet;
 use super::session::{Door, Session};
 use crate::dispatch::{Principal, Scope};
 use crate::outbox::{Outbox, SendError};
-use crate::protocol::{Draft, Json, LineError, LineReader, MAX_CLIENT_MESSAGE_BYTES, RpcError, code};
-use crate::sys::fd;
+use crate::protocol::{
+    Draft, Json, LineError, LineReader, MAX_CLIENT_MESSAGE_BYTES, PIPES_REQUEST, RpcError, code,
+};
+use crate::sys::{fd, handover};
 use crate::{log, sync};
 
 const MAX_CONNECTIONS: usize = 1024;
@@ -38,14 +40,14 @@ fn admit(gateway: &Arc<Gateway>, socket: Arc<File>, number: usize) {
     let (outbox, connections) =
         (Outbox::for_socket(Arc::clone(&socket)), &gateway.hub.clients.socket_connections);
     let (own_gateway, own_outbox) = (Arc::clone(gateway), Arc::clone(&outbox));
-    let converse = move || {
-        sync::contain(|| converse(&own_gateway, &socket, &own_outbox, number));
+    let attend = move || {
+        sync::contain(|| attend(&own_gateway, &socket, &own_outbox, number));
         own_outbox.close();
         own_gateway.hub.clients.socket_connections.fetch_sub(1, Relaxed);
     };
     let why = match connections.fetch_add(1, Relaxed) {
         MAX_CONNECTIONS.. => format!("it has {MAX_CONNECTIONS} connections, which is the limit"),
-        _ => match sync::spawn("client", converse) {
+        _ => match sync::spawn("client", attend) {
             Ok(()) => return,
             Err(error) => format!("it cannot start a thread: {error}"),
         },
@@ -55,14 +57,41 @@ fn admit(gateway: &Arc<Gateway>, socket: Arc<File>, number: usize) {
     (&Lines(outbox) as &dyn Outlet).refuse(Json::NULL, &error);
 }
 
-fn converse(gateway: &Arc<Gateway>, socket: &File, outbox: &Arc<Outbox>, number: usize) {
+fn attend(gateway: &Arc<Gateway>, socket: &File, outbox: &Arc<Outbox>, number: usize) {
+    let (mut input, mut opening) = (fd::Quiet(socket), [0; PIPES_REQUEST.len()]);
+    let Ok(opening) = input.read(&mut opening).map(|count| &opening[..count]) else { return };
+    if opening != PIPES_REQUEST {
+        converse(gateway, socket, &mut opening.chain(input), outbox, number);
+    } else if let Ok((mut requests, answers)) = hand_over_pipes(socket) {
+        sync::contain(|| converse(gateway, socket, &mut requests, &answers, number));
+        answers.close();
+    }
+}
+
+/// The pipes are of our making, so that the client cannot make our end of one block.
+fn hand_over_pipes(socket: &File) -> io::Result<(PipeReader, Arc<Outbox>)> {
+    let ((requests, their_requests), (their_answers, answers)) = (io::pipe()?, io::pipe()?);
+    let answers = Outbox::for_client_pipe(answers.into())?;
+    handover::send(socket.as_fd(), [their_requests.as_fd(), their_answers.as_fd()])?;
+    Ok((requests, answers))
+}
+
+fn converse(
+    gateway: &Arc<Gateway>,
+    socket: &File,
+    mut input: &mut dyn Read,
+    outbox: &Arc<Outbox>,
+    number: usize,
+) {
     let principal = Principal { scope: Scope::default(), name: None, owner: format!("connection {number}") };
     let session = Session::new(gateway, Door::Socket, principal);
     let outlet: Arc<dyn Outlet> = Arc::new(Lines(Arc::clone(outbox)));
     session.watcher.stream_to(Arc::clone(&outlet));
     let mut lines = LineReader::new(MAX_CLIENT_MESSAGE_BYTES);
     loop {
-        let error = match lines.next_line(&mut fd::Quiet(socket)) {
+        let error = match lines.next_line(&mut input) {
+            // A call that can get no answer is not to be run.
+            _ if outbox.is_broken() => return session.close(),
             Ok(Some(line)) if line.trim_ascii().is_empty() => continue,
             Ok(Some(line)) => match Json::from_bytes(line) {
                 Ok(json) => {

@@ -28,6 +28,9 @@ pub use revision::{Era, Revision, daemon_id, implementation, meta};
 /// The longest message that a client may send.
 pub const MAX_CLIENT_MESSAGE_BYTES: usize = 64 << 20;
 
+/// As the first bytes on `mcp.sock`, asks the daemon for a pair of pipes to talk through instead.
+pub const PIPES_REQUEST: &[u8] = b"hermesd/pipes\n";
+
 #[cfg(test)]
 pub mod tests {
     use std::io::{self, Read};

@@ -1,6 +1,7 @@
 //! `hermesctl serve`: an MCP server on stdin and stdout, relayed to the daemon.
 
 mod ledger;
+mod pipes;
 mod relay;
 mod stdio;
 

@@ -1,5 +1,6 @@
 //! Two threads, one for each direction, that pass lines on with one read and one write each.
 
+use std::fs::File;
 use std::io;
 use std::net::Shutdown;
 use std::os::fd::AsFd;
@@ -8,11 +9,11 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::Scope;
 use super::ledger::{Ledger, Verdict};
 use super::stdio::Stdio;
+use super::{Scope, pipes};
 use crate::config::Paths;
-use crate::ctl::session::{self, Session, write_line};
+use crate::ctl::session::{self, write_line};
 use crate::ctl::{Context, context};
 use crate::protocol::{
     Failure, Json, JsonBuf, Kind, LineError, LineReader, MAX_CLIENT_MESSAGE_BYTES, RpcError, code, message,
@@ -42,23 +43,29 @@ struct State {
 }
 
 enum Link {
-    /// Holds the reader until the thread that reads the daemon takes it.
-    Up(Arc<UnixStream>, Option<LineReader>),
+    Up {
+        socket: UnixStream,
+        /// `None` once the client has ended its input.
+        requests: Option<Arc<File>>,
+        /// Held until the thread that reads the daemon takes it.
+        answers: Option<Answers>,
+    },
     DownSince(Instant),
 }
+
+type Answers = (Arc<File>, LineReader);
 
 /// Returns when the client has closed its input and has its answers, or has closed its output.
 pub fn run(context: &Context, scope: Scope) -> Result<(), Failure> {
     let unusable =
         |error: io::Error| Failure::new(Kind::Usage, format!("can't serve on stdin and stdout: {error}"));
-    let mut session = context.mcp()?;
-    session.request("hermesd/attach", &scope)?;
+    let link = Link::open(&|| context.mcp_socket(), &scope, &Ledger::default())?;
     let input = Stdio::of(io::stdin()).map_err(unusable)?;
     let output = Stdio::of(io::stdout()).map_err(unusable)?;
     let relay = Arc::new(Relay {
         paths: context.paths()?.clone(),
         scope,
-        state: Mutex::new(State { ledger: Ledger::default(), link: Link::over(session), input_ended: false }),
+        state: Mutex::new(State { ledger: Ledger::default(), link, input_ended: false }),
         changed: Condvar::new(),
         output: Mutex::new(output),
     });
@@ -72,9 +79,20 @@ pub fn run(context: &Context, scope: Scope) -> Result<(), Failure> {
 }
 
 impl Link {
-    fn over(session: Session) -> Self {
-        let (stream, lines) = session.into_parts();
-        Self::Up(Arc::new(stream), Some(lines))
+    /// Brings the daemon up to what `ledger` knows of the client.
+    fn open(
+        connect: &dyn Fn() -> Result<UnixStream, Failure>,
+        scope: &Scope,
+        ledger: &Ledger,
+    ) -> Result<Self, Failure> {
+        let (mut session, socket) = pipes::open(connect)?;
+        session.request("hermesd/attach", scope)?;
+        if let Some(params) = ledger.initialize() {
+            session.initialize(params)?;
+        }
+        ledger.replay().iter().try_for_each(|request| session.send(request))?;
+        let (requests, answers, lines) = session.into_parts();
+        Ok(Self::Up { socket, requests: Some(requests), answers: Some((answers, lines)) })
     }
 }
 
@@ -97,20 +115,25 @@ impl Relay {
                 break;
             }
         }
-        self.state.locked().input_ended = true;
-        self.changed.notify_one();
-        // The daemon now sends the answers that it owes, and then closes its side.
-        self.hang_up(Shutdown::Write);
-        // A client that is gone altogether wants no answers, and this cancels its calls.
-        if fd::wait_hangup(io::stdout().as_fd()).is_ok() {
-            self.hang_up(Shutdown::Both);
-        }
+        self.wind_down();
     }
 
-    fn hang_up(&self, how: Shutdown) {
-        if let Link::Up(stream, _) = &self.state.locked().link {
+    fn wind_down(&self) {
+        let mut state = self.state.locked();
+        state.input_ended = true;
+        if let Link::Up { socket, requests, .. } = &mut state.link {
+            // The daemon now sends the answers that it owes, and then closes its side.
+            *requests = None;
+            let _ = socket.shutdown(Shutdown::Write);
+        }
+        drop(state);
+        self.changed.notify_one();
+        // A client that is gone altogether wants no answers, and this cancels its calls.
+        if fd::wait_hangup(io::stdout().as_fd()).is_ok()
+            && let Link::Up { socket, .. } = &self.state.locked().link
+        {
             // If this fails the daemon is gone, which its reader is about to find.
-            let _ = stream.shutdown(how);
+            let _ = socket.shutdown(Shutdown::Both);
         }
     }
 
@@ -121,10 +144,10 @@ impl Relay {
         // What is not JSON goes to the daemon too, which knows how to refuse it.
         let verdict = json.map_or(Verdict::Pass, |json| state.ledger.client_sent(json));
         match daemon {
-            Ok(stream) if verdict == Verdict::Pass => {
+            Ok(Some(requests)) if verdict == Verdict::Pass => {
                 drop(state);
                 // If this fails the daemon is gone, and its reader answers for the request.
-                let _ = write_line(&*stream, line);
+                let _ = write_line(&*requests, line);
                 Ok(())
             }
             Ok(_) => Ok(()),
@@ -139,13 +162,13 @@ impl Relay {
     }
 
     /// The way to the daemon. If it is down, tries once, or until the grace for a restart is over.
-    fn await_daemon(&self) -> (MutexGuard<'_, State>, Result<Arc<UnixStream>, Failure>) {
+    fn await_daemon(&self) -> (MutexGuard<'_, State>, Result<Option<Arc<File>>, Failure>) {
         let mut state = self.state.locked();
         loop {
             let since = match &state.link {
-                Link::Up(stream, _) => {
-                    let stream = Arc::clone(stream);
-                    return (state, Ok(stream));
+                Link::Up { requests, .. } => {
+                    let requests = requests.clone();
+                    return (state, Ok(requests));
                 }
                 Link::DownSince(since) => *since,
             };
@@ -158,29 +181,23 @@ impl Relay {
     }
 
     fn reconnect(&self, state: &mut State) -> Result<(), Failure> {
-        let stream = context::connect(&self.paths, &self.paths.mcp_socket())?;
-        let stream = stream.ok_or_else(|| context::not_running(&self.paths, &self.paths.mcp_socket()))?;
-        let mut session = Session::new(stream);
-        session.request("hermesd/attach", &self.scope)?;
-        if let Some(params) = state.ledger.initialize() {
-            session.initialize(params)?;
-        }
-        state.ledger.replay().iter().try_for_each(|request| session.send(request))?;
-        state.link = Link::over(session);
+        let (paths, socket) = (&self.paths, self.paths.mcp_socket());
+        let connect =
+            || context::connect(paths, &socket)?.ok_or_else(|| context::not_running(paths, &socket));
+        state.link = Link::open(&connect, &self.scope, &state.ledger)?;
         Ok(())
     }
 
     /// Fails only if the client can't be written to.
     fn pass_answers(&self, context: &Context) -> io::Result<()> {
         let mut link = self.take_link();
-        while let Some((stream, mut lines)) = link {
-            while let Ok(Some(line)) = lines.next_line(&mut fd::Quiet(&*stream)) {
+        while let Some((answers, mut lines)) = link {
+            while let Ok(Some(line)) = lines.next_line(&mut &*answers) {
                 // Only a daemon that died in mid-line sends what is not JSON.
                 let Ok(json) = Json::from_bytes(line) else { break };
                 self.pass_answer(json)?;
             }
-            // Frees the other thread if it is blocked writing, and stops a late write from arriving.
-            let _ = stream.shutdown(Shutdown::Both);
+            drop(answers);
             let mut state = self.state.locked();
             state.link = Link::DownSince(Instant::now());
             write_all(&mut *self.output.locked(), &state.ledger.daemon_lost())?;
@@ -208,11 +225,11 @@ impl Relay {
     }
 
     /// The next link to read from, reconnecting until there is one or the input has ended.
-    fn take_link(&self) -> Option<(Arc<UnixStream>, LineReader)> {
+    fn take_link(&self) -> Option<Answers> {
         let (mut state, mut pause) = (self.state.locked(), FIRST_PAUSE);
         loop {
-            if let Link::Up(stream, lines) = &mut state.link {
-                return Some((Arc::clone(stream), lines.take()?));
+            if let Link::Up { answers, .. } = &mut state.link {
+                return answers.take();
             }
             if state.input_ended {
                 return None;

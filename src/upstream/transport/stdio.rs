@@ -58,7 +58,7 @@ impl Stdio {
         let exhausted =
             |error| Fault::Unreachable(format!("the daemon is out of threads or descriptors: {error}"));
         let tree = Arc::new(tree);
-        let stdin = Outbox::for_pipe(pipes.stdin).map_err(exhausted)?;
+        let stdin = Outbox::for_server_pipe(pipes.stdin).map_err(exhausted)?;
 
         let (drain, (draining, stderr_ended)) = (Arc::clone(stderr), bounded(0));
         let drain_stderr = move || {

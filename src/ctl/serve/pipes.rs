@@ -1,0 +1,29 @@
+//! Moving a connection to `mcp.sock` onto a pair of pipes, through which a message costs half as much.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use crate::ctl::session::Session;
+use crate::protocol::{Failure, Kind, PIPES_REQUEST};
+use crate::sys::handover;
+
+/// A session, and the socket whose closing cancels its calls.
+pub fn open(connect: &dyn Fn() -> Result<UnixStream, Failure>) -> Result<(Session, UnixStream), Failure> {
+    let socket = connect()?;
+    if let Some(session) = ask(&socket) {
+        return Ok((session, socket));
+    }
+    // No descriptor crosses a socket that is forwarded, as by ssh.
+    let socket = connect()?;
+    let unusable = |error| Failure::new(Kind::NoDaemon, format!("can't use the daemon's socket: {error}"));
+    Ok((Session::new(socket.try_clone().map_err(unusable)?), socket))
+}
+
+fn ask(mut socket: &UnixStream) -> Option<Session> {
+    socket.write_all(PIPES_REQUEST).ok()?;
+    let [requests, answers] = handover::receive(socket.as_fd()).ok()??.map(|pipe| Arc::new(File::from(pipe)));
+    Some(Session::over(requests, answers))
+}
