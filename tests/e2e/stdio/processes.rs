@@ -119,7 +119,7 @@ fn nothing_survives_a_killed_daemon_and_the_next_one_starts() {
     signal(home.pid(), "KILL");
     home.wait_exit();
     wait_until("every process has gone", || home.processes().is_empty());
-    assert_eq!(family(&server).map(is_alive), [false; 2]);
+    wait_until("the keeper has reaped them", || family(&server).map(is_alive) == [false; 2]);
     home.start().assert_answers("a");
 }
 
