@@ -28,6 +28,7 @@ mod registry;
 mod sampling;
 mod security;
 mod setup;
+mod sort;
 mod store;
 mod sync;
 mod sys;

@@ -8,6 +8,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use crate::protocol::JsonBuf;
 use crate::protocol::{Failure, Kind};
 use crate::sync::Locked;
 use crate::{log, store, text};
@@ -33,10 +34,20 @@ struct Stored {
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "JsonBuf")]
 struct Record {
     #[serde(flatten)]
     about: About,
     sha256: String,
+}
+
+/// By hand, since serde's way to read a flattened struct is a large part of a small program.
+impl TryFrom<JsonBuf> for Record {
+    type Error = serde_json::Error;
+
+    fn try_from(json: JsonBuf) -> serde_json::Result<Self> {
+        Ok(Record { about: json.view().parse()?, sha256: json.view().field("sha256")? })
+    }
 }
 
 /// What may be shown of a token.

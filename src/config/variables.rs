@@ -1,6 +1,6 @@
 //! `.env` and the process environment, and their use in `${NAME}`.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::env;
 use std::path::{Path, PathBuf};
 
@@ -11,8 +11,8 @@ use super::{Diagnostic, Position, Source, dotenv, user_home};
 #[derive(Clone, Debug, Default)]
 pub struct Variables {
     env_file: PathBuf,
-    file: BTreeMap<String, String>,
-    process: BTreeMap<String, String>,
+    file: HashMap<String, String>,
+    process: HashMap<String, String>,
 }
 
 /// A text after one pass of substitution.

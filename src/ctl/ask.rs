@@ -1,7 +1,6 @@
 //! `hermesctl ask`: the configured LLM answers, calling tools until it has what it needs.
 
 use std::path::Path;
-use std::thread;
 
 use serde_json::{Value, json};
 
@@ -11,6 +10,7 @@ use crate::model::form;
 use crate::net::Cancel;
 use crate::protocol::{Failure, Json, JsonBuf, Kind, Object};
 use crate::sampling::llm::{self, ChatRequest, Completion, Endpoint, Finish, ToolCall};
+use crate::sync;
 use crate::{security, text};
 
 pub const ASK: Command = Command {
@@ -172,16 +172,8 @@ impl Toolbox<'_> {
 
     /// Makes the calls side by side, and gives what the model is to be told of each, in order.
     fn call_all(&self, calls: &[ToolCall]) -> Vec<String> {
-        let side_by_side = |batch: &[ToolCall]| -> Vec<String> {
-            thread::scope(|scope| {
-                let running: Vec<_> = batch.iter().map(|call| scope.spawn(|| self.report(call))).collect();
-                running
-                    .into_iter()
-                    .map(|call| call.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-                    .collect()
-            })
-        };
-        calls.chunks(MAX_PARALLEL_CALLS).flat_map(side_by_side).collect()
+        let batches = calls.chunks(MAX_PARALLEL_CALLS);
+        batches.flat_map(|batch| sync::side_by_side(batch, |call| self.report(call))).collect()
     }
 
     /// A call that fails is the model's to deal with, so it is told and the dialogue goes on.

@@ -1,6 +1,5 @@
 //! `hermesctl catalog` and `install`.
 
-use std::collections::BTreeMap;
 use std::path::{self, Path};
 
 use serde_json::json;
@@ -34,7 +33,7 @@ pub const INSTALL: Command = Command {
     run: install,
 };
 
-fn manifests(context: &Context) -> BTreeMap<String, Manifest> {
+fn manifests(context: &Context) -> Vec<Manifest> {
     let (manifests, warnings) = catalog::load();
     warnings.iter().for_each(|warning| context.warn(warning));
     manifests
@@ -47,14 +46,14 @@ fn list(context: &Context, args: Args) -> Outcome {
     let document = Target::of(context).and_then(|target| target.read()).ok();
     let is_installed = |name: &str| document.as_ref().is_some_and(|document| document.has_server(name));
     if context.json {
-        let rows = manifests.values().map(|Manifest { name, description, source, .. }| {
+        let rows = manifests.iter().map(|Manifest { name, description, source, .. }| {
             json!({"name": name, "description": description, "source": source, "installed": is_installed(name)})
         });
         context.print_json(&rows.collect::<Vec<_>>());
         return Ok(());
     }
     let mut table = Table::new(&["NAME", "INSTALLED", "DESCRIPTION"]);
-    for Manifest { name, description, .. } in manifests.values() {
+    for Manifest { name, description, .. } in &manifests {
         let installed = if is_installed(name) { Cell::styled(Style::Good, "yes") } else { "-".into() };
         table.row([name.as_str().into(), installed, description.as_str().into()]);
     }
@@ -66,8 +65,8 @@ fn install(context: &Context, mut args: Args) -> Outcome {
     let word = args.word("NAME")?;
     args.finish()?;
     let (name, manifests) = (word.strip_prefix("official/").unwrap_or(&word), manifests(context));
-    let manifest = manifests.get(name).ok_or_else(|| {
-        let hint = did_you_mean(name, manifests.keys());
+    let manifest = manifests.iter().find(|manifest| manifest.name == name).ok_or_else(|| {
+        let hint = did_you_mean(name, manifests.iter().map(|manifest| &manifest.name));
         Failure::new(Kind::UnknownServer, format!("the catalog has no '{name}'{hint}; see hermesctl catalog"))
     })?;
     let target = Target::of(context)?;

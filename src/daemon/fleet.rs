@@ -1,23 +1,24 @@
 //! The set of running servers, kept in step with the config.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::api::Reloaded;
 use crate::config::{Config, Entry, ServerConfig};
 use crate::coordinator::Coordinator;
 use crate::log;
+use crate::sort;
 use crate::upstream::{Context, Server};
 
 pub struct Fleet {
     context: Arc<Context>,
     coordinator: Coordinator,
-    running: BTreeMap<String, (Arc<Server>, Arc<ServerConfig>)>,
+    running: HashMap<String, (Arc<Server>, Arc<ServerConfig>)>,
 }
 
 impl Fleet {
     pub fn new(context: Context, coordinator: Coordinator) -> Self {
-        Fleet { context: Arc::new(context), coordinator, running: BTreeMap::new() }
+        Fleet { context: Arc::new(context), coordinator, running: HashMap::new() }
     }
 
     /// Touches only the servers whose entries have changed. Returns once the snapshot shows it.
@@ -59,7 +60,9 @@ impl Fleet {
         stop_all(&earlier);
         to_start.into_iter().for_each(|(server, config)| server.start(config));
         self.coordinator.settled();
-        Reloaded { removed: earlier.into_keys().collect(), ..changes }
+        changes.removed.extend(earlier.into_keys());
+        sort::ascending(&mut changes.removed);
+        changes
     }
 
     pub fn is_idle(&self) -> bool {
@@ -72,7 +75,7 @@ impl Fleet {
 }
 
 /// Stops the servers side by side, and waits until nothing of them is left.
-fn stop_all(servers: &BTreeMap<String, (Arc<Server>, Arc<ServerConfig>)>) {
+fn stop_all(servers: &HashMap<String, (Arc<Server>, Arc<ServerConfig>)>) {
     for stopped in servers.values().map(|(server, _)| server.stop()).collect::<Vec<_>>() {
         stopped.recv().ok();
     }

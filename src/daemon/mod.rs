@@ -36,7 +36,7 @@ const HTTP_LINGER: Duration = Duration::from_secs(1);
 const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
 
 enum Order {
-    Reload(Option<Sender<Result<Reloaded, Failure>>>),
+    Reload(Option<sync::Promise<Result<Reloaded, Failure>>>),
     Stop,
 }
 
@@ -44,9 +44,9 @@ struct Orders(Sender<Order>);
 
 impl control::Daemon for Orders {
     fn reload(&self) -> Result<Reloaded, Failure> {
-        let (reply, outcome) = bounded(1);
+        let (reply, outcome) = sync::promise();
         self.0.send(Order::Reload(Some(reply))).ok();
-        outcome.recv().unwrap_or_else(|_| Err(Failure::new(Kind::NoDaemon, "the daemon is stopping")))
+        outcome.wait(None).unwrap_or_else(|| Err(Failure::new(Kind::NoDaemon, "the daemon is stopping")))
     }
 
     fn stop(&self) {
@@ -108,7 +108,9 @@ fn run(options: Options) -> Result<(), Failure> {
 
     while let Ok(Order::Reload(reply)) = inbox.recv() {
         let outcome = manager.reloading(|| daemon.reload());
-        reply.map(|reply| reply.send(outcome));
+        if let Some(reply) = reply {
+            reply.keep(outcome);
+        }
     }
     manager.stopping();
     daemon.stop(&inbox);

@@ -2,18 +2,17 @@
 
 use std::sync::Arc;
 
-use crossbeam_channel::{Receiver, bounded};
-
 use super::job::{Job, Order, Outcome, Treatment};
 use super::resolve::{Miss, Resolver};
 use super::{Hub, Principal};
 use crate::coordinator::Member;
 use crate::protocol::{Encode, Failure, Json, JsonBuf, Kind, Object, Revision};
 use crate::registry::Tool;
+use crate::sync::{self, Awaited};
 use crate::upstream::{Caller, ClientId, Method, Notice, Origin, Question, QuestionId, Withdrawal};
 
 /// The failure is `None` for a request that was cancelled.
-type Awaited = Result<JsonBuf, Option<Failure>>;
+type Ended = Result<JsonBuf, Option<Failure>>;
 
 /// A caller with nobody behind it to show progress to, or to ask.
 struct Unattended(Origin);
@@ -44,17 +43,17 @@ impl Caller for Unattended {
     fn withdraw(&self, _: QuestionId, _: Withdrawal) {}
 }
 
-fn rendezvous() -> (impl FnOnce(Outcome<'_>) + Send + 'static, Receiver<Awaited>) {
-    let (sender, receiver) = bounded(1);
+fn rendezvous() -> (impl FnOnce(Outcome<'_>) + Send + 'static, Awaited<Ended>) {
+    let (promise, awaited) = sync::promise();
     let finish = move |outcome: Outcome<'_>| {
-        let awaited = match outcome {
+        let ended = match outcome {
             Outcome::Result(result) => Ok(result.to_buf()),
             Outcome::Failed(failure) => Err(Some(failure)),
             Outcome::Cancelled => Err(None),
         };
-        sender.try_send(awaited).ok();
+        promise.keep(ended);
     };
-    (finish, receiver)
+    (finish, awaited)
 }
 
 fn lost() -> Failure {
@@ -66,7 +65,7 @@ impl Hub {
     pub fn call(self: &Arc<Self>, principal: Principal, order: Order<'_>) -> Result<JsonBuf, Failure> {
         let (finish, awaited) = rendezvous();
         self.dispatch(Arc::new(principal), order, Unattended::new(), finish);
-        awaited.recv().unwrap_or(Err(None)).map_err(|failure| failure.unwrap_or_else(lost))
+        awaited.wait(None).unwrap_or(Err(None)).map_err(|failure| failure.unwrap_or_else(lost))
     }
 
     /// Resolves a tool's name just as a call would. With `for_call`, a failure is recorded as that
@@ -119,7 +118,7 @@ impl Job {
         let waker =
             Job::new(&self.hub, Arc::clone(&self.principal), Arc::clone(&self.caller), self.timeout, finish);
         waker.relay(Arc::clone(member), Method::ListTools, JsonBuf::default(), Treatment::None);
-        let outcome = awaited.recv().unwrap_or(Err(Some(lost())));
+        let outcome = awaited.wait(None).unwrap_or(Err(Some(lost())));
         self.hub.snapshot();
         match outcome {
             Err(Some(failure)) if failure.kind == Kind::ServerError => Ok(()),

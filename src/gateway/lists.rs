@@ -1,6 +1,6 @@
 //! What a client is told there is. All of it comes from the snapshot, so no server can hold it up.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
 use serde_json::json;
@@ -13,6 +13,7 @@ use crate::protocol::{
     Array, Draft, Encode, Era, Failure, Json, JsonBuf, List, Object, RpcError, daemon_id, meta, translate,
 };
 use crate::registry::{Builtin, Profile, Registry, ToolKind};
+use crate::sort;
 use crate::sync::Locked;
 use crate::text;
 
@@ -116,7 +117,9 @@ fn tools(snapshot: &Snapshot, scope: &Scope, profile: Profile, era: Era) -> Json
     let behind = reached(snapshot, scope, profile)
         .filter_map(|member| member.catalog())
         .flat_map(|catalog| &catalog.daemons);
-    let daemons: BTreeSet<&str> = behind.map(String::as_str).chain([daemon_id()]).collect();
+    let mut daemons: Vec<&str> = behind.map(String::as_str).chain([daemon_id()]).collect();
+    sort::ascending(&mut daemons);
+    daemons.dedup();
     Object::new()
         .with("tools", Array(fitted))
         .with("_meta", Object::new().with(meta::DAEMONS, Array(daemons)))

@@ -1,6 +1,6 @@
 //! One client's conversation: a connection, an HTTP session, or a single stateless request.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::Gateway;
@@ -39,7 +39,7 @@ pub struct State {
     pub peer: Peer,
     open: Vec<(JsonBuf, Open)>,
     /// Requests of ours that the client has yet to answer.
-    pub questions: BTreeMap<QuestionId, Question>,
+    pub questions: HashMap<QuestionId, Question>,
     /// The client has stopped sending, so it can be asked nothing.
     pub is_mute: bool,
     is_closed: bool,
@@ -112,7 +112,7 @@ impl Session {
         let state = Mutex::new(State {
             peer,
             open: Vec::new(),
-            questions: BTreeMap::new(),
+            questions: HashMap::new(),
             is_mute: false,
             is_closed: false,
         });

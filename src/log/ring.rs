@@ -1,10 +1,11 @@
 //! The recent entries, in bounded memory.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use super::entry::{Entry, server_label};
+use crate::sort;
 use crate::sync::Locked;
 
 const CAPACITY_BYTES: usize = 512 << 10;
@@ -19,25 +20,23 @@ pub struct Ring {
 }
 
 struct State {
-    /// By server and by whether it is that server's stderr. When the ring is full the largest lane
-    /// gives way, so a talkative source pushes out only its own lines.
-    lanes: BTreeMap<(Option<String>, bool), Lane>,
+    /// When the ring is full the largest lane gives way, so a talkative source pushes out only its own lines.
+    lanes: Vec<Lane>,
     bytes: usize,
     last_seq: u64,
 }
 
 #[derive(Default)]
 struct Lane {
+    server: Option<String>,
+    is_stderr: bool,
     entries: VecDeque<Arc<Entry>>,
     bytes: usize,
 }
 
 impl Ring {
     const fn new() -> Self {
-        Self {
-            state: Mutex::new(State { lanes: BTreeMap::new(), bytes: 0, last_seq: 0 }),
-            grown: Condvar::new(),
-        }
+        Self { state: Mutex::new(State { lanes: Vec::new(), bytes: 0, last_seq: 0 }), grown: Condvar::new() }
     }
 
     pub fn push(&self, entry: Entry) {
@@ -62,7 +61,7 @@ impl Ring {
             Some(wait) => drop(self.grown.wait_timeout_while(state, wait, none_yet)),
             None => drop(self.grown.wait_while(state, none_yet)),
         }
-        entries.sort_unstable_by_key(|entry| entry.seq);
+        sort::by_key(&mut entries, |entry| entry.seq);
         entries
     }
 }
@@ -71,18 +70,28 @@ impl State {
     fn push(&mut self, mut entry: Entry) {
         self.last_seq += 1;
         entry.seq = self.last_seq;
-        let lane = self.lanes.entry((entry.server.clone(), entry.stderr)).or_default();
+        let known =
+            self.lanes.iter().position(|lane| lane.server == entry.server && lane.is_stderr == entry.stderr);
+        let at = known.unwrap_or_else(|| {
+            self.lanes.push(Lane {
+                server: entry.server.clone(),
+                is_stderr: entry.stderr,
+                ..Lane::default()
+            });
+            self.lanes.len() - 1
+        });
+        let lane = &mut self.lanes[at];
         lane.bytes += cost(&entry);
         self.bytes += cost(&entry);
         lane.entries.push_back(Arc::new(entry));
         while self.bytes > CAPACITY_BYTES
-            && let Some(largest) = self.lanes.values_mut().max_by_key(|lane| lane.bytes)
+            && let Some(largest) = self.lanes.iter_mut().max_by_key(|lane| lane.bytes)
             && let Some(oldest) = largest.entries.pop_front()
         {
             largest.bytes -= cost(&oldest);
             self.bytes -= cost(&oldest);
             if largest.entries.is_empty() {
-                self.lanes.retain(|_, lane| !lane.entries.is_empty());
+                self.lanes.retain(|lane| !lane.entries.is_empty());
             }
         }
     }
@@ -90,8 +99,8 @@ impl State {
     fn entries(&self, after: u64, server: Option<&str>) -> Vec<Arc<Entry>> {
         self.lanes
             .iter()
-            .filter(|((name, _), _)| server.is_none() || name.as_deref() == server)
-            .flat_map(|(_, lane)| lane.entries.iter().rev().take_while(|entry| entry.seq > after))
+            .filter(|lane| server.is_none() || lane.server.as_deref() == server)
+            .flat_map(|lane| lane.entries.iter().rev().take_while(|entry| entry.seq > after))
             .cloned()
             .collect()
     }

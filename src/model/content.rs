@@ -111,7 +111,7 @@ fn is_restated(structured: Json, blocks: &[Block]) -> bool {
     let wrapped = whole.as_object().filter(|members| members.len() == 1);
     let wrapped = wrapped.and_then(|members| members.get("result").or(members.get("content")));
     let says = |text: &str, value: &Value| {
-        value == text || serde_json::from_str::<Value>(text).is_ok_and(|parsed| parsed == *value)
+        value == text || serde_json::from_slice::<Value>(text.as_bytes()).is_ok_and(|parsed| parsed == *value)
     };
     let says_all = |text: &&str| says(text, &whole) || wrapped.is_some_and(|inner| says(text, inner));
     let itemised = |items: &Vec<Value>| {

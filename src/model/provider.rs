@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::schema::{self, Unrepairable};
+use crate::protocol::{Array, Encode, Object};
 use crate::protocol::{Failure, Json, JsonBuf, Kind};
 use crate::registry::Tool;
 use crate::text;
@@ -120,7 +121,7 @@ pub fn export<'a>(provider: Provider, tools: impl IntoIterator<Item = &'a Arc<To
     }
     let tools = match provider {
         Provider::Gemini if !declared.is_empty() => {
-            JsonBuf::of(&[std::collections::BTreeMap::from([("functionDeclarations", declared)])])
+            Array([Object::new().with("functionDeclarations", JsonBuf::of(&declared))]).into_buf()
         }
         _ => JsonBuf::of(&declared),
     };

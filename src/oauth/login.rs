@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::account::Account;
+use super::dialogue::{Next, Step};
 use super::discovery::misconfigured;
 use super::files::unavailable;
 use super::grant::Grant;
@@ -26,56 +26,6 @@ use crate::text;
 const MAX_PENDING: usize = 8;
 /// RFC 8628's interval between polls, and what `slow_down` adds to it.
 const POLL_SECONDS: u64 = 5;
-
-#[derive(Serialize, Deserialize)]
-#[serde(tag = "step", rename_all = "snake_case")]
-pub enum Step {
-    Start,
-    /// The callback listens on this port.
-    Listening {
-        port: u16,
-    },
-    /// Where the browser was sent: the whole URL, or its query.
-    Redirected {
-        to: String,
-    },
-    Poll {
-        state: String,
-    },
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(tag = "next", rename_all = "snake_case")]
-pub enum Next {
-    /// Listen for the redirect. If the port is taken any other will do, unless a setting fixes it.
-    Listen {
-        address: SocketAddr,
-        fixed_by: Option<String>,
-    },
-    /// Send the person to `url`, and wait for a redirect that carries `state`.
-    Visit {
-        url: String,
-        state: String,
-        timeout: u64,
-        warning: Option<String>,
-    },
-    /// Have the person enter `code` at `url`, and poll.
-    EnterCode {
-        url: String,
-        code: String,
-        state: String,
-        interval: u64,
-        warning: Option<String>,
-    },
-    /// Poll again after this many seconds.
-    Wait {
-        state: String,
-        interval: u64,
-    },
-    Done {
-        warnings: Vec<String>,
-    },
-}
 
 pub(super) struct Pending {
     state: String,

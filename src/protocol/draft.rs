@@ -74,13 +74,17 @@ impl<'a> Object<'a> {
     }
 
     pub fn with(mut self, key: &str, value: impl Encode<'a>) -> Self {
+        self.begin_member(key);
+        value.encode(&mut self.0);
+        self
+    }
+
+    fn begin_member(&mut self, key: &str) {
         if !self.is_empty() {
             self.0.text.push(',');
         }
         key.encode(&mut self.0);
         self.0.text.push(':');
-        value.encode(&mut self.0);
-        self
     }
 
     pub fn with_some(self, key: &str, value: Option<impl Encode<'a>>) -> Self {

@@ -55,7 +55,13 @@ impl<'a> Json<'a> {
     }
 
     pub fn parse<T: Deserialize<'a>>(self) -> serde_json::Result<T> {
-        serde_json::from_str(self.0)
+        serde_json::from_slice(self.0.as_bytes())
+    }
+
+    /// An object's member as a `T`. One that is absent reads as null.
+    pub fn field<T: Deserialize<'a>>(self, key: &str) -> serde_json::Result<T> {
+        let blame = |error| serde::de::Error::custom(format_args!("`{key}`: {error}"));
+        self.get(key).unwrap_or(Json::NULL).parse().map_err(blame)
     }
 
     pub fn is_object(self) -> bool {
@@ -209,7 +215,11 @@ impl JsonBuf {
 
     /// Serialises `value`. What JSON cannot express, such as a map with compound keys, is null.
     pub fn of(value: &impl Serialize) -> Self {
-        match serde_json::to_string(value) {
+        JsonBuf::serialised(serde_json::to_string(value))
+    }
+
+    fn serialised(text: serde_json::Result<String>) -> Self {
+        match text {
             // Only a `RawValue` inside can have brought a line break.
             Ok(text) if text.contains(['\n', '\r']) => JsonBuf(text.replace(['\n', '\r'], " ").into()),
             Ok(text) => JsonBuf(text.into()),

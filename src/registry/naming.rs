@@ -9,6 +9,7 @@ use std::fmt;
 use sha2::{Digest, Sha256};
 
 use crate::config::Settings;
+use crate::sort;
 
 /// An underscore and eight hex digits.
 const HASH_SUFFIX_LEN: usize = 9;
@@ -133,7 +134,7 @@ impl Naming {
         let winners: HashMap<&str, _> = rivals
             .into_iter()
             .map(|(name, mut ranks)| {
-                ranks.sort_unstable();
+                sort::ascending(&mut ranks);
                 (name, ranks.first().copied().filter(|best| ranks.get(1) != Some(best)))
             })
             .collect();

@@ -1,6 +1,6 @@
 //! What a child process may see of our environment.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::env;
 use std::ffi::{OsStr, OsString};
 
@@ -9,7 +9,7 @@ const INHERITED: &[&str] = &["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL"
 /// A child's whole environment: the few harmless variables of ours, then its entry's `env`.
 pub fn for_child<K: AsRef<OsStr>, V: AsRef<OsStr>>(
     configured: impl IntoIterator<Item = (K, V)>,
-) -> BTreeMap<OsString, OsString> {
+) -> HashMap<OsString, OsString> {
     let configured =
         configured.into_iter().map(|(name, value)| (name.as_ref().into(), value.as_ref().into()));
     inherited().chain(configured).collect()

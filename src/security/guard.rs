@@ -158,7 +158,7 @@ impl Guard {
             }
         }
         if mode == PinMode::Block {
-            review.withheld = review.changes.iter().map(|change| change.tool.clone()).collect();
+            review.withheld.extend(review.changes.iter().map(|change| change.tool.clone()));
         }
         review.warnings = review.summarise();
 

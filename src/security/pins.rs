@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::difference::{self, Difference};
 use crate::protocol::{Item, Json, JsonBuf};
+use crate::sort;
 use crate::text;
 
 /// The content of a pin file.
@@ -106,9 +107,22 @@ impl Pin {
 fn digest(definition: Json) -> String {
     match definition.parse::<Value>() {
         Ok(mut value) => {
-            value.sort_all_objects();
+            sort_keys(&mut value);
             text::sha256_hex(value.to_string())
         }
         Err(_) => text::sha256_hex(definition.text()),
+    }
+}
+
+fn sort_keys(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(sort_keys),
+        Value::Object(object) => {
+            let mut members: Vec<_> = std::mem::take(object).into_iter().collect();
+            sort::by(&mut members, |(one, _), (other, _)| one.cmp(other));
+            object.extend(members);
+            object.values_mut().for_each(sort_keys);
+        }
+        _ => {}
     }
 }

@@ -25,8 +25,8 @@ pub struct Draft {
 impl Draft {
     /// A process's first draft in a folder also clears away those that were abandoned there.
     pub fn begin(folder: &Path) -> io::Result<Self> {
-        static SWEPT: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
-        if SWEPT.locked().insert(folder.to_owned()) {
+        static SWEPT: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+        if SWEPT.locked().insert(folder.to_string_lossy().into_owned()) {
             sweep(folder);
         }
         let path = folder.join(format!("{PREFIX}{}{SUFFIX}", text::random_token()?));

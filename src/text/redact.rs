@@ -1,11 +1,12 @@
 //! Removing credentials from text, by their shape and by their known values.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::{PoisonError, RwLock};
 
 use super::{credentials, percent_encode};
+use crate::sort;
 
 pub const REDACTED: &str = "[REDACTED]";
 
@@ -39,18 +40,19 @@ pub fn hold_secrets<'a>(owner: &str, values: impl IntoIterator<Item = &'a str>) 
 
 struct Secrets {
     configured: Vec<String>,
-    held: BTreeMap<String, Vec<String>>,
+    /// By owner.
+    held: Vec<(String, Vec<String>)>,
     /// Oldest first.
     recent: VecDeque<String>,
 }
 
 impl Secrets {
     const fn new() -> Self {
-        Self { configured: Vec::new(), held: BTreeMap::new(), recent: VecDeque::new() }
+        Self { configured: Vec::new(), held: Vec::new(), recent: VecDeque::new() }
     }
 
     fn configure(&mut self, mut spellings: Vec<String>) {
-        spellings.sort_unstable();
+        sort::ascending(&mut spellings);
         spellings.dedup();
         // A server that is being replaced can still print the secret it was started with.
         let mut retired = std::mem::replace(&mut self.configured, spellings);
@@ -59,10 +61,11 @@ impl Secrets {
     }
 
     fn hold(&mut self, owner: &str, spellings: Vec<String>) {
-        let retired = self.held.remove(owner).unwrap_or_default();
+        let retired =
+            self.held.extract_if(.., |(other, _)| other == owner).flat_map(|(_, old)| old).collect();
         self.remember(retired);
         self.recent.retain(|known| !spellings.contains(known));
-        self.held.insert(owner.to_owned(), spellings);
+        self.held.push((owner.to_owned(), spellings));
     }
 
     fn remember(&mut self, spellings: Vec<String>) {
@@ -73,7 +76,9 @@ impl Secrets {
 
     fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let mut spans = credentials::find(text);
-        for secret in self.configured.iter().chain(self.held.values().flatten()).chain(&self.recent) {
+        for secret in
+            self.configured.iter().chain(self.held.iter().flat_map(|(_, held)| held)).chain(&self.recent)
+        {
             if text.contains(secret.as_str()) {
                 spans.extend(text.match_indices(secret.as_str()).map(|(at, _)| at..at + secret.len()));
             }
@@ -83,7 +88,7 @@ impl Secrets {
 }
 
 fn blank_out(text: &str, mut spans: Vec<Range<usize>>) -> String {
-    spans.sort_unstable_by_key(|span| span.start);
+    sort::by_key(&mut spans, |span| span.start);
     let mut clean = String::with_capacity(text.len());
     let mut copied = 0;
     for span in spans {
@@ -110,7 +115,7 @@ fn spellings(value: &str) -> Vec<String> {
     let mut spellings = vec![value.to_owned(), json[1..json.len() - 1].to_owned(), percent_encode(value)];
     let lines = value.lines().map(str::trim).filter(|line| line.chars().count() >= MIN_SECRET_CHARS);
     spellings.extend(lines.map(str::to_owned));
-    spellings.sort_unstable();
+    sort::ascending(&mut spellings);
     spellings.dedup();
     spellings
 }

@@ -7,23 +7,29 @@ const MAX_NAME_BYTES: usize = 256;
 
 /// ` (did you mean 'NAME'?)` to append to a message, or nothing when no candidate is close.
 pub fn did_you_mean<S: AsRef<str>>(typed: &str, candidates: impl IntoIterator<Item = S>) -> String {
-    closest(typed, candidates)
-        .map(|name| format!(" (did you mean '{}'?)", escape_line(name.as_ref())))
-        .unwrap_or_default()
+    closest(typed, candidates).map(|name| suggestion(name.as_ref())).unwrap_or_default()
+}
+
+fn suggestion(name: &str) -> String {
+    format!(" (did you mean '{}'?)", escape_line(name))
 }
 
 /// The candidate that `typed` most likely misspells, or else the shortest that contains it.
 pub fn closest<S: AsRef<str>>(typed: &str, candidates: impl IntoIterator<Item = S>) -> Option<S> {
-    let typed = comparable(typed)?;
-    let tolerance = (typed.len() / 3).clamp(1, 3);
-    let rank = |candidate: &str| {
-        let candidate = comparable(candidate)?;
-        let edits = distance(&typed, &candidate);
-        let contains = typed.len() >= 3 && candidate.windows(typed.len()).any(|part| part == typed);
-        ((edits <= tolerance && edits < typed.len()) || contains).then_some(edits)
-    };
-    let ranked = candidates.into_iter().filter_map(|name| Some((rank(name.as_ref())?, name)));
-    ranked.min_by_key(|(edits, _)| *edits).map(|(_, name)| name)
+    let (mut best, mut fewest) = (None, usize::MAX);
+    for name in candidates {
+        if let Some(edits) = edits_if_close(typed, name.as_ref()).filter(|&edits| edits < fewest) {
+            (best, fewest) = (Some(name), edits);
+        }
+    }
+    best
+}
+
+fn edits_if_close(typed: &str, candidate: &str) -> Option<usize> {
+    let (typed, candidate) = (comparable(typed)?, comparable(candidate)?);
+    let (edits, tolerance) = (distance(&typed, &candidate), (typed.len() / 3).clamp(1, 3));
+    let contains = typed.len() >= 3 && candidate.windows(typed.len()).any(|part| part == typed);
+    ((edits <= tolerance && edits < typed.len()) || contains).then_some(edits)
 }
 
 fn comparable(name: &str) -> Option<Vec<char>> {

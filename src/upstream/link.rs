@@ -1,11 +1,9 @@
 //! One connection to a server: its transport, its revision, and the requests that we make ourselves.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Instant;
-
-use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::Server;
 use super::faults;
@@ -14,7 +12,7 @@ use super::server::Setup;
 use super::transport::{CallId, Fault, Inbox, Outgoing, Role, Transport};
 use crate::protocol::headers::Mirror;
 use crate::protocol::{Draft, Era, JsonBuf, Object, Revision, RpcError, implementation, message, meta};
-use crate::sync::Locked;
+use crate::sync::{self, Awaited, Locked, Promise};
 
 /// Dropping the last reference closes the transport.
 pub struct Link {
@@ -31,7 +29,7 @@ pub struct Link {
 
 #[derive(Default)]
 struct Own {
-    waiting: BTreeMap<CallId, Sender<Heard>>,
+    waiting: HashMap<CallId, Promise<Heard>>,
     ended: Option<Fault>,
 }
 
@@ -51,7 +49,7 @@ pub enum NoResult {
 pub struct Pending<'a> {
     link: &'a Link,
     pub id: CallId,
-    pub heard: Receiver<Heard>,
+    pub heard: Awaited<Heard>,
 }
 
 impl Link {
@@ -151,9 +149,9 @@ impl Link {
     }
 
     pub fn begin_as(&self, id: CallId, method: &str, params: Object) -> Pending<'_> {
-        let (sender, heard) = bounded(1);
+        let (promise, heard) = sync::promise();
         let mut own = self.own.locked();
-        own.waiting.insert(id, sender);
+        own.waiting.insert(id, promise);
         let ended = own.ended.clone();
         drop(own);
         let params = match self.era() {
@@ -184,7 +182,7 @@ impl Link {
     /// Hands over the outcome of a request of our own, if anyone waits for it.
     pub fn hear(&self, id: CallId, heard: Heard) {
         if let Some(waiter) = self.own.locked().waiting.remove(&id) {
-            waiter.try_send(heard).ok();
+            waiter.keep(heard);
         }
     }
 
@@ -202,7 +200,7 @@ impl Link {
     pub fn end(&self, fault: &Fault) -> bool {
         let mut own = self.own.locked();
         for waiter in std::mem::take(&mut own.waiting).into_values() {
-            waiter.try_send(Err(NoResult::Fault(fault.clone()))).ok();
+            waiter.keep(Err(NoResult::Fault(fault.clone())));
         }
         let is_news = own.ended.is_none();
         own.ended.get_or_insert_with(|| fault.clone());
@@ -247,7 +245,7 @@ impl Drop for Link {
 
 impl Pending<'_> {
     pub fn wait(&self, deadline: Instant) -> Heard {
-        self.heard.recv_deadline(deadline).unwrap_or(Err(NoResult::Silence))
+        self.heard.wait(Some(deadline)).unwrap_or(Err(NoResult::Silence))
     }
 }
 

@@ -22,7 +22,7 @@ const MAX_OPEN_QUESTIONS: usize = 256;
 
 pub type Answer = Result<JsonBuf, RpcError>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct QuestionId(pub u64);
 
 /// A question for a client. One that is never answered expires.

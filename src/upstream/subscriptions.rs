@@ -1,6 +1,6 @@
 //! Resource subscriptions: counted across clients, and made again on each new connection.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -15,7 +15,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Subscriptions {
-    counts: Mutex<BTreeMap<String, usize>>,
+    counts: Mutex<HashMap<String, usize>>,
     /// The server's capabilities. Held while one `subscriptions/listen` replaces another.
     capabilities: Mutex<JsonBuf>,
 }

@@ -3,9 +3,9 @@
 mod local;
 mod remote;
 
+use std::fs;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +16,7 @@ use crate::dispatch::Hub;
 use crate::protocol::{Failure, Kind};
 use crate::registry::{Tool, ToolKind};
 use crate::security::{audit, permissions};
+use crate::sync;
 use crate::upstream::State;
 use crate::{store, text};
 
@@ -77,17 +78,8 @@ pub fn examine(hub: &Hub, server: Option<&str>) -> Result<Report, Failure> {
     };
     let daemon = Checkup::of("hermesd", |checkup| checkup.daemon(hub, &snapshot.config, on_disk));
     let examine = |member: &Member| Checkup::of(&member.name, |checkup| checkup.server(hub, member));
-    let mut servers = Vec::new();
-    for batch in members.chunks(MAX_EXAMINED_AT_ONCE) {
-        thread::scope(|scope| {
-            let start = |member| thread::Builder::new().spawn_scoped(scope, move || examine(member));
-            let threads: Vec<_> = batch.iter().map(|member| (member, start(member))).collect();
-            for (member, thread) in threads {
-                let finished = thread.ok().and_then(|thread| thread.join().ok());
-                servers.push(finished.unwrap_or_else(|| examine(member)));
-            }
-        });
-    }
+    let batches = members.chunks(MAX_EXAMINED_AT_ONCE);
+    let servers = batches.flat_map(|batch| sync::side_by_side(batch, |member| examine(member))).collect();
     Ok(Report { daemon, servers })
 }
 

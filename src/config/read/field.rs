@@ -42,22 +42,31 @@ impl<'a> Field<'a> {
     }
 
     pub fn warn(&self, problem: impl Display) {
-        self.report(Severity::Warning, problem);
+        self.report(Severity::Warning, &problem);
     }
 
     pub fn refuse<T>(&self, problem: impl Display) -> Option<T> {
-        let outcome = if self.if_wrong == Severity::Warning { "; the default applies" } else { "" };
-        self.report(self.if_wrong, format_args!("{problem}{outcome}"));
+        self.report_wrong(&problem);
         None
+    }
+
+    fn report_wrong(&self, problem: &dyn Display) {
+        let outcome = if self.if_wrong == Severity::Warning { "; the default applies" } else { "" };
+        self.report(self.if_wrong, &format_args!("{problem}{outcome}"));
     }
 
     /// Shows the value as it is written, so nothing that a variable holds.
     pub fn expected<T>(&self, what: impl Display) -> Option<T> {
-        let found = self.node.text().map_or_else(|| self.node.kind().to_owned(), quote);
-        self.refuse(format_args!("must be {what}, not {found}"))
+        self.report_unexpected(&what);
+        None
     }
 
-    fn report(&self, severity: Severity, problem: impl Display) {
+    fn report_unexpected(&self, what: &dyn Display) {
+        let found = self.node.text().map_or_else(|| self.node.kind().to_owned(), quote);
+        self.report_wrong(&format_args!("must be {what}, not {found}"));
+    }
+
+    fn report(&self, severity: Severity, problem: &dyn Display) {
         self.reader.report(severity, self.node.position, format_args!("{} {problem}", quote(&self.path)));
     }
 
@@ -88,7 +97,7 @@ impl<'a> Field<'a> {
             let outcome = if self.if_unset == Severity::Warning { ", so it stays as written" } else { "" };
             let name = text::excerpt(name, 80);
             let problem = format_args!("uses {name}, which is not set{outcome}; give it a value in {file}");
-            self.report(self.if_unset, problem);
+            self.report(self.if_unset, &problem);
         }
         if written.starts_with(['“', '‘', '„']) && written.ends_with(['”', '’', '“']) {
             self.warn("is in curly quotes, which count as part of the value; use straight ones");
@@ -113,10 +122,11 @@ impl<'a> Field<'a> {
 
     /// What `parse` makes of the text, which must be `what`.
     pub fn parsed<T>(&self, what: impl Display, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
-        if self.node.text().is_none() {
-            return self.expected(what);
-        }
-        parse(self.text()?.trim()).or_else(|| self.expected(what))
+        parse(self.scalar(&what)?.trim()).or_else(|| self.expected(what))
+    }
+
+    fn scalar(&self, what: &dyn Display) -> Option<String> {
+        if self.node.text().is_some() { self.text() } else { self.expected(what) }
     }
 
     pub fn flag(&self) -> Option<bool> {

@@ -8,6 +8,7 @@ use std::path::Path;
 use super::field::Field;
 use crate::config::node::{Member, Size};
 use crate::config::{Diagnostic, Position, Severity, Variables};
+use crate::sort;
 use crate::text;
 
 /// A part that is this wrong gains nothing from more messages.
@@ -71,7 +72,7 @@ impl<'a> Reader<'a> {
 
     pub fn finish(self) -> Vec<Diagnostic> {
         let mut diagnostics = self.diagnostics.into_inner();
-        diagnostics.sort_by_key(|diagnostic| diagnostic.position);
+        sort::by_key(&mut diagnostics, |diagnostic| diagnostic.position);
         diagnostics
     }
 }
@@ -95,17 +96,24 @@ impl<'a> Section<'a> {
         members: &'a [Member],
         read: impl FnOnce(&Self) -> T,
     ) -> T {
-        let prefix = if path.is_empty() { String::new() } else { format!("{path}.") };
-        let section =
-            Self { reader, prefix, members, asked: RefCell::default(), severity: Severity::Warning.into() };
+        let section = Self::new(reader, path, members);
         let value = read(&section);
-        for member in members {
-            reader.warn_if_repeated(member);
-        }
-        for member in section.unknown().take(MAX_DIAGNOSTICS) {
-            reader.report(section.severity.get(), member.key.position, section.describe_unknown(member));
-        }
+        section.report_leftovers();
         value
+    }
+
+    fn new(reader: &'a Reader<'a>, path: &str, members: &'a [Member]) -> Self {
+        let prefix = if path.is_empty() { String::new() } else { format!("{path}.") };
+        Self { reader, prefix, members, asked: RefCell::default(), severity: Severity::Warning.into() }
+    }
+
+    fn report_leftovers(self) {
+        for member in self.members {
+            self.reader.warn_if_repeated(member);
+        }
+        for member in self.unknown().take(MAX_DIAGNOSTICS) {
+            self.reader.report(self.severity.get(), member.key.position, self.describe_unknown(member));
+        }
     }
 
     /// For a section in which a misspelt restriction would let everything through.

@@ -55,7 +55,9 @@ fn complete(context: &Context, line: &Line, typed: &str) {
         Wanted::ToolOf(server) => plain(live().tools_of(server)),
         Wanted::ParameterOf(tool) => plain(live().parameters(tool)),
         Wanted::Token => plain(live().tokens()),
-        Wanted::CatalogEntry => plain(crate::setup::catalog::load().0.into_keys().collect()),
+        Wanted::CatalogEntry => {
+            plain(crate::setup::catalog::load().0.into_iter().map(|manifest| manifest.name).collect())
+        }
     };
     for (word, meaning) in candidates {
         let word = format!("{kept}{word}");

@@ -15,6 +15,7 @@ use crate::api::login::LoggedOut;
 use crate::net::Url;
 use crate::oauth::{Next, Step};
 use crate::protocol::{Failure, Kind};
+use crate::sync;
 use crate::text::percent_encode;
 use redirect::Redirects;
 
@@ -108,7 +109,7 @@ fn open_in_browser(url: &str) {
     let mut shell = process::Command::new("/bin/sh");
     shell.args(["-c", &script.replace("%s", "\"$1\""), "sh", url]);
     if let Ok(mut child) = shell.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn() {
-        thread::spawn(move || child.wait());
+        sync::spawn("browser", move || drop(child.wait())).ok();
     }
 }
 

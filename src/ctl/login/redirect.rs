@@ -1,9 +1,9 @@
 //! Catches the browser's redirect: on a loopback port, or pasted on standard input.
 
 use std::io::{self, BufRead, IsTerminal, Read};
+use std::mem;
 use std::net::{SocketAddr, TcpListener};
 use std::time::{Duration, Instant};
-use std::{mem, thread};
 
 use crossbeam_channel::{Receiver, Sender};
 use tiny_http::{Request, Response, Server};
@@ -11,6 +11,7 @@ use tiny_http::{Request, Response, Server};
 use crate::ctl::Context;
 use crate::oauth::{redirect_fields, timed_out};
 use crate::protocol::{Failure, Kind};
+use crate::sync;
 
 const MAX_PASTED_BYTES: u64 = 1 << 20;
 const WORDS_TO_QUIT: [&str; 7] = ["cancel", "n", "no", "q", "quit", "s", "skip"];
@@ -48,7 +49,7 @@ impl Redirects {
         let port = listener.local_addr().map_err(|error| refuse(&error))?.port();
         let server = Server::from_listener(listener, None).map_err(|error| refuse(&*error))?;
         let sender = self.sender.clone();
-        thread::spawn(move || {
+        let receive = move || {
             for request in server.incoming_requests() {
                 if request.body_length().is_some_and(|length| length > 0) {
                     // Dropping it would make tiny_http allocate whatever length it claims.
@@ -57,7 +58,8 @@ impl Redirects {
                     break;
                 }
             }
-        });
+        };
+        sync::spawn("redirects", receive).map_err(|error| refuse(&error))?;
         Ok(port)
     }
 
@@ -65,12 +67,14 @@ impl Redirects {
     /// other requests are turned away and do not end the login.
     pub fn wait(&mut self, context: &Context, state: &str, timeout: u64) -> Result<String, Failure> {
         let sender = self.sender.clone();
-        thread::spawn(move || {
+        let read_pasted = move || {
             let lines = io::stdin().lock().take(MAX_PASTED_BYTES).lines().map_while(Result::ok);
             lines
                 .filter(|line| !line.trim().is_empty())
-                .try_for_each(|line| sender.send(Arrival::Pasted(line)).ok())
-        });
+                .try_for_each(|line| sender.send(Arrival::Pasted(line)).ok());
+        };
+        // Without it, the browser's redirect still arrives.
+        sync::spawn("pasted", read_pasted).ok();
         let is_ours =
             |to: &str| redirect_fields(to).iter().any(|(name, value)| name == "state" && value == state);
         let (started, timeout) = (Instant::now(), Duration::from_secs(timeout));

@@ -1,6 +1,6 @@
 //! Parameter names that Anthropic refuses (`$top`, `filter[id]`), and what they are called instead.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 
@@ -12,7 +12,7 @@ const MAX_KEY_LEN: usize = 64;
 /// From the server's name to the portable one. A new name is used nowhere else in the schema, so
 /// it means the same in every branch of a union.
 #[derive(Debug, Default)]
-pub struct Renames(BTreeMap<String, String>);
+pub struct Renames(HashMap<String, String>);
 
 impl Renames {
     pub(super) fn choose(schema: &mut Node) -> Self {
@@ -24,7 +24,7 @@ impl Renames {
             taken.extend(walk::required(node));
         });
         let refused: Vec<String> = taken.iter().filter(|name| !is_portable(name)).cloned().collect();
-        let mut renames = BTreeMap::new();
+        let mut renames = HashMap::new();
         let mut clashes = 1;
         for name in refused {
             let stem = portable_stem(&name);
@@ -44,7 +44,7 @@ impl Renames {
     }
 
     /// From the portable name back to the server's.
-    pub fn reversed(self) -> BTreeMap<String, String> {
+    pub fn reversed(self) -> HashMap<String, String> {
         self.0.into_iter().map(|(original, portable)| (portable, original)).collect()
     }
 

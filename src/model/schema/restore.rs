@@ -3,7 +3,7 @@
 //! The arguments are walked beside the schema, so a key in free-form data is never touched, and
 //! the values are copied as text, so big numbers survive.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 use serde_json::Value;
 
@@ -26,7 +26,7 @@ pub fn restore(input_schema: Json, arguments: Json) -> Option<JsonBuf> {
 
 struct Restorer<'s> {
     document: &'s Value,
-    originals: BTreeMap<String, String>,
+    originals: HashMap<String, String>,
 }
 
 impl<'s> Restorer<'s> {

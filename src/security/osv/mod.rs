@@ -4,8 +4,8 @@ mod launcher;
 mod package;
 mod query;
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use package::Package;
@@ -24,7 +24,7 @@ const MAX_CACHED: usize = 1024;
 const MAX_NAMED_ADVISORIES: usize = 3;
 
 /// By endpoint and package. Each has a lock of its own, so servers that start together share one query.
-static CACHE: Mutex<BTreeMap<(String, Package), Slot>> = Mutex::new(BTreeMap::new());
+static CACHE: LazyLock<Mutex<HashMap<(String, Package), Slot>>> = LazyLock::new(Mutex::default);
 
 type Slot = Arc<Mutex<Option<Lookup>>>;
 

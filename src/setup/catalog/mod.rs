@@ -4,7 +4,6 @@ mod checkout;
 mod entry;
 mod manifest;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::{env, fs};
 
@@ -12,6 +11,7 @@ pub use entry::Installation;
 pub use manifest::{Manifest, Need};
 
 use crate::config::Source;
+use crate::sort;
 
 const BUILT_IN: [&str; 7] = [
     include_str!("manifests/bridge.yaml"),
@@ -23,8 +23,8 @@ const BUILT_IN: [&str; 7] = [
     include_str!("manifests/time.yaml"),
 ];
 
-/// Every manifest by name, and a warning for each that cannot be used. The user's replace ours.
-pub fn load() -> (BTreeMap<String, Manifest>, Vec<String>) {
+/// Every manifest in the order of names, and a warning for each that cannot be used. The user's replace ours.
+pub fn load() -> (Vec<Manifest>, Vec<String>) {
     let mut sources: Vec<_> =
         BUILT_IN.iter().map(|text| Ok(Source::new(Path::new("built-in"), *text))).collect();
     let mut warnings = Vec::new();
@@ -33,7 +33,7 @@ pub fn load() -> (BTreeMap<String, Manifest>, Vec<String>) {
             Ok(listing) => {
                 let mut files: Vec<_> =
                     listing.flatten().map(|item| item.path().join("manifest.yaml")).collect();
-                files.sort();
+                sort::ascending(&mut files);
                 sources.extend(
                     files.iter().filter(|file| file.is_file()).map(|file| Source::read_or_empty(file)),
                 );
@@ -43,12 +43,16 @@ pub fn load() -> (BTreeMap<String, Manifest>, Vec<String>) {
             }
         }
     }
-    let mut manifests = BTreeMap::new();
+    let mut manifests = Vec::<Manifest>::new();
     for source in sources {
         match source.and_then(|source| Manifest::parse(&source)) {
-            Ok(manifest) => drop(manifests.insert(manifest.name.clone(), manifest)),
+            Ok(manifest) => {
+                manifests.retain(|earlier| earlier.name != manifest.name);
+                manifests.push(manifest);
+            }
             Err(problem) => warnings.push(problem.to_string()),
         }
     }
+    sort::by(&mut manifests, |one, other| one.name.cmp(&other.name));
     (manifests, warnings)
 }

@@ -6,6 +6,7 @@ use toml::de::{DeTable, DeValue};
 use crate::config::node::Node;
 use crate::config::{Fault, Position};
 use crate::protocol::string_length;
+use crate::sort;
 
 /// Takes comments and trailing commas in any client's file: people add them whether or not it does.
 pub fn json(text: &str) -> Result<Node, Fault> {
@@ -78,7 +79,7 @@ pub fn toml(text: &str) -> Result<Node, Fault> {
 
 fn from_table(table: &DeTable) -> Node {
     let mut members: Vec<_> = table.iter().collect();
-    members.sort_by_key(|(key, _)| key.span().start);
+    sort::by_key(&mut members, |(key, _)| key.span().start);
     Node::map(members.into_iter().map(|(key, value)| (&**key.get_ref(), from_toml(value.get_ref()))))
 }
 
