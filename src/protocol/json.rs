@@ -10,7 +10,7 @@ use serde::de::{IgnoredAny, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
-const SHORT_STRING: usize = 48;
+use super::scan;
 
 /// A view of one valid JSON value. It holds no line break, so it fits any line-framed stream.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -100,15 +100,18 @@ impl<'a> Json<'a> {
     }
 
     /// An object's members in order; nothing for any other value.
-    pub fn members(self) -> impl Iterator<Item = (Cow<'a, str>, Json<'a>)> {
-        let mut tokens = self.inside('{');
-        let pairs = std::iter::from_fn(move || Some((tokens.next()?, tokens.next()?)));
-        pairs.filter_map(|(key, value)| Some((key.as_str()?, value)))
+    pub fn members(self) -> Members<'a> {
+        Members(self.inside('{'))
     }
 
     /// An array's items in order; nothing for any other value.
-    pub fn items(self) -> impl Iterator<Item = Json<'a>> {
+    pub fn items(self) -> Tokens<'a> {
         self.inside('[')
+    }
+
+    /// The messages of a batch, or the one that this is.
+    pub fn one_or_many(self) -> impl Iterator<Item = Json<'a>> {
+        self.items().chain(self.is_object().then_some(self))
     }
 
     /// An object's member, unless it is absent or null.
@@ -120,12 +123,16 @@ impl<'a> Json<'a> {
     /// Several members in one pass. Of a repeated key the last counts, as in most parsers.
     pub fn pick<const N: usize>(self, keys: [&str; N]) -> [Option<Json<'a>>; N] {
         let mut values = [None; N];
+        self.pick_into(&keys, &mut values);
+        values
+    }
+
+    fn pick_into(self, keys: &[&str], values: &mut [Option<Json<'a>>]) {
         for (key, value) in self.members() {
             if let Some(index) = keys.iter().position(|wanted| *wanted == key) {
                 values[index] = Some(value).filter(|value| !value.is_null());
             }
         }
-        values
     }
 
     pub fn get_str(self, key: &str) -> Option<Cow<'a, str>> {
@@ -137,15 +144,41 @@ impl<'a> Json<'a> {
         path.iter().try_fold(self, |value, key| value.get(key))
     }
 
-    /// The keys and values directly inside a container that starts with `opening`.
-    fn inside(self, opening: char) -> impl Iterator<Item = Json<'a>> {
-        let mut rest = self.0.strip_prefix(opening).unwrap_or_default();
-        std::iter::from_fn(move || {
-            let start = rest.bytes().position(|byte| !matches!(byte, b' ' | b'\t' | b',' | b':'))?;
-            let (value, tail) = rest[start..].split_at(value_length(&rest.as_bytes()[start..]));
-            rest = tail;
-            (!value.is_empty()).then_some(Json(value))
-        })
+    fn inside(self, opening: char) -> Tokens<'a> {
+        Tokens(self.0.strip_prefix(opening).unwrap_or_default())
+    }
+}
+
+/// The keys and values directly inside a container. It holds the text that is yet to be read.
+pub struct Tokens<'a>(&'a str);
+
+impl<'a> Iterator for Tokens<'a> {
+    type Item = Json<'a>;
+
+    fn next(&mut self) -> Option<Json<'a>> {
+        let span = scan::next_value(self.0.as_bytes());
+        let value = self.0.get(span.start..span.end).filter(|value| !value.is_empty())?;
+        self.0 = &self.0[span.end..];
+        Some(Json(value))
+    }
+}
+
+pub struct Members<'a>(Tokens<'a>);
+
+impl<'a> Iterator for Members<'a> {
+    type Item = (Cow<'a, str>, Json<'a>);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let rest = &mut self.0.0;
+        let key = match scan::plain_key(rest.as_bytes()) {
+            Some(span) => {
+                let key = &rest[span.start..span.end];
+                *rest = &rest[span.end + 1..];
+                key.into()
+            }
+            None => self.0.next()?.as_str()?,
+        };
+        Some((key, self.0.next()?))
     }
 }
 
@@ -178,34 +211,6 @@ impl Visitor<'_> for Lossy {
 /// The members that text which is not quite JSON seems to have, as far as its brackets and quotes tell.
 pub(super) fn apparent_members(text: &str) -> impl Iterator<Item = (Cow<'_, str>, &str)> {
     Json(text).members().map(|(key, value)| (key, value.0))
-}
-
-/// The length of the valid value that `bytes` starts with, or 0 at a closing bracket.
-fn value_length(bytes: &[u8]) -> usize {
-    let (mut at, mut depth) = (0, 0_usize);
-    while let Some(&byte) = bytes.get(at) {
-        match byte {
-            b' ' | b'\t' | b',' | b':' | b'}' | b']' if depth == 0 => break,
-            b'"' => at += string_length(&bytes[at..]) - 1,
-            b'{' | b'[' => depth += 1,
-            b'}' | b']' => depth -= 1,
-            _ => {}
-        }
-        at += 1;
-    }
-    at
-}
-
-/// The length, with both quotes, of the string that `bytes` starts with. An unclosed one takes them all.
-pub fn string_length(bytes: &[u8]) -> usize {
-    // Most strings are short and plain, and end before a vectorised search would have begun.
-    let stop = bytes.iter().skip(1).take(SHORT_STRING).position(|&byte| byte == b'"' || byte == b'\\');
-    if let Some(at) = stop.filter(|&at| bytes[at + 1] == b'"') {
-        return at + 2;
-    }
-    let is_escaped = |at: usize| bytes[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
-    let mut quotes = memchr::memchr_iter(b'"', &bytes[1..]).map(|at| at + 1);
-    quotes.find(|&at| !is_escaped(at)).map_or(bytes.len(), |at| at + 1)
 }
 
 impl JsonBuf {

@@ -12,6 +12,7 @@ mod lines;
 pub mod message;
 mod revision;
 pub mod salvage;
+mod scan;
 pub mod sse;
 pub mod stateless;
 pub mod translate;
@@ -19,11 +20,12 @@ pub mod translate;
 pub use catalog::{Catalog, Item, List};
 pub use draft::{Array, Draft, Encode, Object};
 pub use failure::{Failure, Kind};
-pub use json::{InvalidJson, Json, JsonBuf, string_length};
+pub use json::{InvalidJson, Json, JsonBuf};
 pub use level::LogLevel;
 pub use lines::{LineError, LineReader};
 pub use message::{Message, RpcError, code};
 pub use revision::{Era, Revision, daemon_id, implementation, meta};
+pub use scan::string_end;
 
 /// The longest message that a client may send.
 pub const MAX_CLIENT_MESSAGE_BYTES: usize = 64 << 20;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::protocol::{Json, string_length};
+use crate::protocol::{Json, string_end};
 
 pub struct Literal<'a> {
     /// Where it stands in the JSON text, quotes included.
@@ -18,7 +18,7 @@ pub fn literals(json: Json<'_>) -> impl Iterator<Item = Literal<'_>> {
     let mut at = 0;
     std::iter::from_fn(move || {
         let start = at + memchr::memchr(b'"', &bytes[at..])?;
-        at = start + string_length(&bytes[start..]);
+        at = string_end(bytes, start);
         Some(Literal { span: start..at, text: unescape(&source[start + 1..at - 1]) })
     })
 }

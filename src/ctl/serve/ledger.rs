@@ -57,7 +57,7 @@ pub enum Verdict {
 
 /// The messages of a line: those of a batch, or the one.
 fn messages(json: Json<'_>) -> impl Iterator<Item = Message<'_>> {
-    json.items().chain(json.is_object().then_some(json)).filter_map(|json| Message::read(json).ok())
+    json.one_or_many().filter_map(|json| Message::read(json).ok())
 }
 
 impl Ledger {

@@ -5,7 +5,7 @@ use toml::de::{DeTable, DeValue};
 
 use crate::config::node::Node;
 use crate::config::{Fault, Position};
-use crate::protocol::string_length;
+use crate::protocol::string_end;
 use crate::sort;
 
 /// Takes comments and trailing commas in any client's file: people add them whether or not it does.
@@ -53,7 +53,7 @@ fn without_extras(text: &str) -> Vec<u8> {
             bytes[comma] = b' ';
         }
         last_comma = (c == ',').then_some(at);
-        at += if c == '"' { string_length(rest.as_bytes()) } else { c.len_utf8() };
+        at += if c == '"' { string_end(rest.as_bytes(), 0) } else { c.len_utf8() };
     }
     bytes
 }

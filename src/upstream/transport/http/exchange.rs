@@ -258,8 +258,7 @@ impl Exchange {
 
     /// Passes a message or batch on, and says whether it held the answer.
     fn hand_over(&self, json: Json, stage: &mut Stage) -> Result<bool, Fault> {
-        let single = Some(json).filter(|json| json.is_object());
-        let outcome = json.items().chain(single).find_map(|message| {
+        let outcome = json.one_or_many().find_map(|message| {
             let outcome = self.outcome_in(message);
             if outcome.is_none() && Message::read(message).is_ok() {
                 *stage = Stage::MayHaveRun;
