@@ -7,7 +7,7 @@
 use std::fs::File;
 use std::io;
 use std::net::Shutdown;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode};
@@ -19,6 +19,7 @@ use super::orders::{Order, Report};
 use super::poll_until;
 use super::table::{Table, own_pid};
 use crate::sys::fd::wait_readable;
+use crate::sys::handover;
 use crate::sys::process::{self as sys, Children, Pid, Reaped, Signal, Signals};
 
 /// The `argv[0]` that makes this executable a keeper. It leaves out "hermesd", so that killing
@@ -34,19 +35,27 @@ pub(super) const STOP_LIMIT: Duration = GRACE.saturating_mul(2).saturating_add(K
 
 /// Succeeds if nothing of the tree is left.
 pub fn main() -> ExitCode {
-    let socket = std::env::args_os().nth(1).and_then(|fd| sys::inherit(fd.to_str()?.parse().ok()?).ok());
-    let Some(socket) = socket.map(UnixStream::from) else {
+    let Some((socket, pipes)) = take_over() else {
         eprintln!("{NAME}: hermesd starts this helper itself; it is not to be run by hand");
         return ExitCode::FAILURE;
     };
     sys::set_name(NAME);
-    match Keeper::start(&socket) {
+    match Keeper::start(&socket, pipes) {
         Ok(keeper) => keeper.run(),
         Err(error) => {
             Report::Failed { errno: error.raw_os_error().unwrap_or(libc::EINVAL) }.send(&socket).ok();
             ExitCode::SUCCESS
         }
     }
+}
+
+/// Our stdin is the daemon's socket, and over it come the server's stdin and stdout.
+fn take_over() -> Option<(UnixStream, [OwnedFd; 2])> {
+    sys::leave_parent().ok()?;
+    sys::hear_signals();
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned().ok()?);
+    let pipes = handover::receive(socket.as_fd()).ok()??;
+    Some((socket, pipes))
 }
 
 struct Keeper<'a> {
@@ -57,19 +66,24 @@ struct Keeper<'a> {
 }
 
 impl<'a> Keeper<'a> {
-    fn start(socket: &'a UnixStream) -> io::Result<Keeper<'a>> {
+    fn start(socket: &'a UnixStream, [stdin, stdout]: [OwnedFd; 2]) -> io::Result<Keeper<'a>> {
         let signals = Signals::take(&[SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGQUIT])?;
         sys::adopt_orphans()?;
+        std::env::set_current_dir("/")?;
         let null = File::open("/dev/null")?;
 
         let order = Order::receive(socket)?;
         let mut command = Command::new(order.path);
         command.arg0(order.name).args(order.args).env_clear().envs(order.env).current_dir(order.cwd);
+        command.stdin(stdin).stdout(stdout);
+        // Refused only if the hard limit has been lowered since, which is no reason not to run.
+        order.file_limit.map(sys::set_soft_file_limit);
         sys::isolate(&mut command);
         sys::die_with_this_thread(&mut command);
         let pid = command.spawn()?.id().cast_signed();
 
         // The pipes are the server's alone now, so that each side sees the other close them.
+        drop(command);
         sys::replace_stdio(null.as_fd())?;
         // If the daemon is gone, `run` finds the socket closed.
         Report::Started { pid }.send(socket).ok();

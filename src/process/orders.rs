@@ -14,6 +14,8 @@ pub struct Order {
     pub args: Vec<String>,
     pub env: Vec<(OsString, OsString)>,
     pub cwd: OsString,
+    /// The soft limit on open files that the daemon had before it raised its own.
+    pub file_limit: Option<libc::rlim_t>,
 }
 
 impl Order {

@@ -3,11 +3,11 @@
 use std::ffi::OsString;
 use std::io;
 use std::net::Shutdown;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{self, Path};
-use std::process::ExitStatus;
+use std::process::{ExitStatus, Stdio};
 use std::sync::{Mutex, Once, OnceLock};
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use super::orders::{Order, Report};
 use super::table::{Entry, Table, own_pid};
 use super::{Exit, OWN_EXECUTABLE, SpawnError, keeper, lookup, own_executable, poll_until};
 use crate::sync::Locked;
+use crate::sys::handover;
 use crate::sys::process::{self as sys, Children, Pid, Reaped};
 
 /// Starting takes milliseconds, unless the command lies on a network mount that hangs.
@@ -81,7 +82,14 @@ impl Launch<'_> {
                 (path.clone().into(), path.into())
             }
         };
-        Ok(Order { path, name, args: self.args.to_vec(), env, cwd: cwd.into() })
+        Ok(Order {
+            path,
+            name,
+            args: self.args.to_vec(),
+            env,
+            cwd: cwd.into(),
+            file_limit: sys::original_file_limit(),
+        })
     }
 }
 
@@ -138,11 +146,13 @@ impl Keeper {
         let (stdout, server_stdout) = io::pipe()?;
         let (stderr, server_stderr) = io::pipe()?;
 
+        handover::send(socket.as_fd(), [server_stdin.as_fd(), server_stdout.as_fd()])?;
+        drop((server_stdin, server_stdout));
+
+        // With no step between fork and exec, `std` starts it without copying the daemon's memory map,
+        // which grows with every server. The keeper therefore isolates itself.
         let mut command = own_executable(keeper::NAME);
-        command.arg(keeper_socket.as_raw_fd().to_string()).env_clear().current_dir("/");
-        command.stdin(server_stdin).stdout(server_stdout).stderr(server_stderr);
-        sys::isolate(&mut command);
-        sys::bequeath(&mut command, keeper_socket.into());
+        command.env_clear().stdin(OwnedFd::from(keeper_socket)).stdout(Stdio::null()).stderr(server_stderr);
 
         // Locked before the fork, so that the new keeper is never taken for an orphan.
         let mut keepers = KEEPERS.locked();

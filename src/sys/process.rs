@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::io::{self, Read};
 use std::mem::{self, MaybeUninit};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
@@ -12,7 +12,7 @@ use std::process::{Command, ExitStatus};
 use std::ptr;
 use std::sync::OnceLock;
 
-use libc::{c_int, c_ulong, rlimit};
+use libc::{c_int, c_ulong, rlim_t, rlimit};
 
 use super::check;
 
@@ -22,8 +22,8 @@ pub type Signal = c_int;
 /// Linux numbers its signals from 1 to 64.
 const LAST_SIGNAL: Signal = 64;
 
-/// The limit on open files that we started with, once we have raised it.
-static ORIGINAL_FILE_LIMIT: OnceLock<rlimit> = OnceLock::new();
+/// The soft limit on open files that we started with, once we have raised it.
+static ORIGINAL_FILE_LIMIT: OnceLock<rlim_t> = OnceLock::new();
 
 fn file_limit() -> io::Result<rlimit> {
     let mut limit = rlimit { rlim_cur: 0, rlim_max: 0 };
@@ -37,12 +37,20 @@ fn set_file_limit(limit: &rlimit) -> io::Result<()> {
     check(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, limit) }).map(drop)
 }
 
-/// Raises the soft limit on open files to the hard one. [`isolate`] undoes it for children,
-/// since a program that uses `select` breaks above 1024.
+/// Raises the soft limit on open files to the hard one.
 pub fn raise_file_limit() -> io::Result<()> {
     let limit = file_limit()?;
-    ORIGINAL_FILE_LIMIT.get_or_init(|| limit);
+    ORIGINAL_FILE_LIMIT.get_or_init(|| limit.rlim_cur);
     set_file_limit(&rlimit { rlim_cur: limit.rlim_max, ..limit })
+}
+
+/// What servers are to get, since a program that uses `select` breaks above 1024.
+pub fn original_file_limit() -> Option<rlim_t> {
+    ORIGINAL_FILE_LIMIT.get().copied()
+}
+
+pub fn set_soft_file_limit(soft: rlim_t) -> io::Result<()> {
+    set_file_limit(&rlimit { rlim_cur: soft, ..file_limit()? })
 }
 
 fn prctl(option: c_int, value: c_ulong) -> io::Result<()> {
@@ -163,22 +171,28 @@ impl AsFd for Signals {
     }
 }
 
-fn set_close_on_exec(fd: RawFd, close: bool) -> io::Result<()> {
-    // SAFETY: only the descriptor's flags change, and a closed one gives an error.
-    check(unsafe { libc::fcntl(fd, libc::F_SETFD, if close { libc::FD_CLOEXEC } else { 0 }) }).map(drop)
+#[derive(Clone, Copy, PartialEq)]
+enum Clearing {
+    Now,
+    /// For a fork, since `Command` reports a failed exec through one of the descriptors.
+    OnExec,
 }
 
-/// Marks descriptors instead of closing them, as `Command` reports a failed exec through one.
-fn close_extra_descriptors_on_exec() {
+fn clear_extra_descriptors(when: Clearing) {
     /// Bounds the slow way, where the limit on open files is in the billions.
     const MOST_DESCRIPTORS: RawFd = 65_536;
 
-    // SAFETY: plain numbers.
-    let marked = unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) } == 0;
-    if !marked {
-        // Linux before 5.11.
-        for fd in 3..MOST_DESCRIPTORS {
-            set_close_on_exec(fd, true).ok();
+    let flags = if when == Clearing::OnExec { libc::CLOSE_RANGE_CLOEXEC } else { 0 };
+    // SAFETY: plain numbers. Those that are closed at once were inherited, so nothing here owns them.
+    unsafe {
+        if libc::syscall(libc::SYS_close_range, 3, u32::MAX, flags) != 0 {
+            // Linux before 5.11.
+            for fd in 3..MOST_DESCRIPTORS {
+                match when {
+                    Clearing::Now => libc::close(fd),
+                    Clearing::OnExec => libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC),
+                };
+            }
         }
     }
 }
@@ -191,36 +205,24 @@ fn before_exec(command: &mut Command, step: impl FnMut() -> io::Result<()> + Sen
 }
 
 /// Makes the child start as if by itself: in a new session, out of reach of our terminal, with
-/// default signal handling, our original limit on open files, and only its standard descriptors.
+/// default signal handling, and only its standard descriptors.
 pub fn isolate(command: &mut Command) {
-    let file_limit = ORIGINAL_FILE_LIMIT.get().copied();
-    before_exec(command, move || {
+    before_exec(command, || {
         // SAFETY: takes no arguments.
         check(unsafe { libc::setsid() })?;
         (1..=LAST_SIGNAL).for_each(restore_default_action);
         block_only(&signal_set(&[]));
-        close_extra_descriptors_on_exec();
-        if let Some(limit) = &file_limit {
-            // Refused only if the hard limit has been lowered since, which is no reason not to run.
-            set_file_limit(limit).ok();
-        }
+        clear_extra_descriptors(Clearing::OnExec);
         Ok(())
     });
 }
 
-/// Lets the child inherit `fd` under its present number. Call it after [`isolate`].
-pub fn bequeath(command: &mut Command, fd: OwnedFd) {
-    before_exec(command, move || set_close_on_exec(fd.as_raw_fd(), false));
-}
-
-/// Takes over what the parent passed with [`bequeath`]. Call it once, before opening any file.
-pub fn inherit(fd: RawFd) -> io::Result<OwnedFd> {
-    if fd <= libc::STDERR_FILENO {
-        return Err(io::ErrorKind::InvalidInput.into());
-    }
-    set_close_on_exec(fd, true)?;
-    // SAFETY: it is open, as the call above shows, and nothing in this process has opened it.
-    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+/// Leaves our parent's session, and closes what it has left open beyond the standard descriptors.
+/// Call it before opening any file.
+pub fn leave_parent() -> io::Result<()> {
+    clear_extra_descriptors(Clearing::Now);
+    // SAFETY: takes no arguments.
+    check(unsafe { libc::setsid() }).map(drop)
 }
 
 /// Has the kernel kill the child when the calling thread ends.

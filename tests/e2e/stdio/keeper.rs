@@ -102,7 +102,7 @@ fn a_keeper_shows_no_secret_and_holds_no_pipe() {
     let file = |name: &str| fs::read_to_string(format!("/proc/{keeper}/{name}")).unwrap();
 
     assert_eq!(file("environ"), "");
-    assert_eq!(file("cmdline").trim_end_matches(|c: char| c.is_ascii_digit() || c == '\0'), "mcp-keeper");
+    assert_eq!(file("cmdline"), "mcp-keeper\0");
     for descriptor in fs::read_dir(format!("/proc/{keeper}/fd")).unwrap() {
         let target = fs::read_link(descriptor.unwrap().path()).unwrap();
         assert!(!target.to_string_lossy().starts_with("pipe:"), "{target:?}");
