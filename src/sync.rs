@@ -3,11 +3,13 @@
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
+
+static THREAD_ENDS: LazyLock<(Sender<()>, Receiver<()>)> = LazyLock::new(|| bounded(1));
 
 pub trait Locked<T> {
     /// Locks, even if a thread panicked while it held the lock.
@@ -43,7 +45,16 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()>
 
 /// Not generic, so that the program holds one copy of it.
 fn spawn_boxed(name: &str, work: Box<dyn FnOnce() + Send>) -> io::Result<()> {
-    thread::Builder::new().name(name.to_owned()).spawn(work).map(drop)
+    let work_and_say_so = move || {
+        work();
+        THREAD_ENDS.0.try_send(()).ok();
+    };
+    thread::Builder::new().name(name.to_owned()).spawn(work_and_say_so).map(drop)
+}
+
+/// Holds a signal if a thread of [`spawn`] has ended since the last one was taken.
+pub fn thread_ends() -> &'static Receiver<()> {
+    &THREAD_ENDS.1
 }
 
 /// Does `work` on each item, all at once. Those that get no thread take their turn on this one.

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender, bounded};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, select_biased};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -21,7 +21,7 @@ use crate::dispatch::Hub;
 use crate::gateway::{self, Gateway, HttpDoor};
 use crate::protocol::{Failure, Kind};
 use crate::upstream::Context;
-use crate::{control, log, process, security, sync};
+use crate::{control, log, process, security, sync, sys};
 use fleet::Fleet;
 use options::Options;
 use sockets::Sockets;
@@ -34,6 +34,7 @@ const ANNOUNCEMENT_QUEUE: usize = 1024;
 const HTTP_LINGER: Duration = Duration::from_secs(1);
 /// How long the last answers get to reach their clients.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
+const TIDYING_DELAY: Duration = Duration::from_millis(500);
 
 enum Order {
     Reload(Option<sync::Promise<Result<Reloaded, Failure>>>),
@@ -106,7 +107,7 @@ fn run(options: Options) -> Result<(), Failure> {
     manager.vouch_for(&daemon.hub.coordinator).map_err(cannot_start)?;
     manager.ready();
 
-    while let Ok(Order::Reload(reply)) = inbox.recv() {
+    while let Some(Order::Reload(reply)) = next_order(&inbox) {
         let outcome = manager.reloading(|| daemon.reload());
         if let Some(reply) = reply {
             reply.keep(outcome);
@@ -115,6 +116,20 @@ fn run(options: Options) -> Result<(), Failure> {
     manager.stopping();
     daemon.stop(&inbox);
     Ok(())
+}
+
+/// Meanwhile gives memory back, shortly after threads have ended: that is how every burst of work ends.
+fn next_order(inbox: &Receiver<Order>) -> Option<Order> {
+    loop {
+        select_biased! {
+            recv(inbox) -> order => return order.ok(),
+            recv(sync::thread_ends()) -> _ => {}
+        }
+        match inbox.recv_timeout(TIDYING_DELAY) {
+            Err(RecvTimeoutError::Timeout) => sys::memory::give_back(),
+            order => return order.ok(),
+        }
+    }
 }
 
 fn forward_signals(orders: Sender<Order>) -> std::io::Result<()> {

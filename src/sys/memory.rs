@@ -15,5 +15,15 @@ pub fn keep_little() {
     }
 }
 
+/// Returns to the kernel the free pages in the middle of the heap, which `free` never does.
+#[cfg(target_env = "gnu")]
+pub fn give_back() {
+    // SAFETY: takes no pointer, and may be called at any time.
+    unsafe { libc::malloc_trim(0) };
+}
+
 #[cfg(not(target_env = "gnu"))]
 pub fn keep_little() {}
+
+#[cfg(not(target_env = "gnu"))]
+pub fn give_back() {}
