@@ -47,6 +47,11 @@ impl Ledger {
         Arc::new(self.draft.clone())
     }
 
+    /// How many servers are on their first attempt.
+    pub fn starting(&self) -> usize {
+        self.draft.members.iter().filter(|member| member.status.first_attempt.is_some()).count()
+    }
+
     /// `servers` has one item for each of the config's entries.
     pub fn configure(&mut self, config: Arc<Config>, servers: Vec<Option<Arc<Server>>>) {
         let naming = Naming::new(&config.settings, config.servers.iter().map(|entry| entry.name.as_str()));

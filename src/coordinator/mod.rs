@@ -11,7 +11,7 @@ mod tally;
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
@@ -26,6 +26,8 @@ use ledger::Ledger;
 
 /// Senders wait while this many messages are queued. It is also the most that one snapshot takes in.
 const QUEUE_LENGTH: usize = 256;
+/// The longest that reports are gathered while many servers start.
+const LONGEST_REST: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub struct Coordinator {
@@ -65,9 +67,13 @@ impl Coordinator {
         let board = Arc::new(Board { snapshot, published: Condvar::new(), unsettled: AtomicUsize::new(0) });
         let coordinator = Coordinator { messages, board: Arc::clone(&board) };
         sync::spawn("coordinator", move || {
+            let mut rested = Instant::now();
             for first in &inbox {
-                let batch = [first].into_iter().chain(inbox.try_iter().take(QUEUE_LENGTH));
+                let batch = gather(first, &inbox, rested);
+                let began = Instant::now();
                 sync::contain(|| board.apply(&mut ledger, batch, &merged));
+                let others_starting = ledger.starting().saturating_sub(1) as u32;
+                rested = Instant::now() + (began.elapsed() * others_starting).min(LONGEST_REST);
             }
         })?;
         Ok((coordinator, signals))
@@ -147,12 +153,26 @@ impl Coordinator {
     }
 }
 
+/// `first` and what follows it. Each listing merges the whole registry anew, so while many servers
+/// start, theirs are gathered until the deadline, or until someone waits for a snapshot.
+fn gather(first: Message, inbox: &Receiver<Message>, mut deadline: Instant) -> Vec<Message> {
+    let (mut batch, mut next) = (Vec::new(), Some(first));
+    while let Some(message) = next {
+        if !matches!(message, Message::Report(..)) {
+            deadline = Instant::now();
+        }
+        batch.push(message);
+        next = (batch.len() < QUEUE_LENGTH).then(|| inbox.recv_deadline(deadline).ok()).flatten();
+    }
+    batch
+}
+
 impl Board {
     fn latest(&self) -> Arc<Snapshot> {
         Arc::clone(&self.snapshot.locked())
     }
 
-    fn apply(&self, ledger: &mut Ledger, batch: impl Iterator<Item = Message>, merged: &Sender<()>) {
+    fn apply(&self, ledger: &mut Ledger, batch: Vec<Message>, merged: &Sender<()>) {
         let (now, mut replies, mut settled) = (Instant::now(), Vec::new(), 0);
         for message in batch {
             match message {
