@@ -27,6 +27,7 @@ const TURN_PAUSE: Duration = Duration::from_millis(5);
 const SAVE_PAUSE: Duration = Duration::from_secs(1);
 /// A little longer than a request to the token endpoint may take.
 const SETTLE_PATIENCE: Duration = Duration::from_secs(35);
+const LOOK_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Account {
     pub(super) name: String,
@@ -48,6 +49,8 @@ pub(super) struct State {
     /// `bearer` is newer than the file, which could not be written at this time.
     unsaved: Option<Instant>,
     setback: Option<Setback>,
+    /// When the token file of a server that has never asked for a login was last looked for.
+    looked: Option<Instant>,
     /// From the last 401.
     pub challenge: Option<Challenge>,
     /// The scopes that 403s have asked for.
@@ -110,7 +113,17 @@ impl Account {
 
     /// The tokens to send, renewed if they are due. If that fails the server judges the old ones.
     pub fn bearer(&self, cancel: &Cancel) -> Option<Bearer> {
-        let should_save = self.state().unsaved.is_some_and(|tried| tried.elapsed() >= SAVE_PAUSE);
+        let mut state = self.state();
+        // Most servers need no login, and should not cost a look at the disk for each call.
+        if state.stamp.is_none() && state.bearer.is_none() && state.challenge.is_none() && !self.is_configured
+        {
+            if state.looked.is_some_and(|looked| looked.elapsed() < LOOK_PAUSE) {
+                return None;
+            }
+            state.looked = Some(Instant::now());
+        }
+        let should_save = state.unsaved.is_some_and(|tried| tried.elapsed() >= SAVE_PAUSE);
+        drop(state);
         if should_save && let Some(_turn) = self.turn_within(Duration::ZERO, cancel) {
             self.save_again(Duration::ZERO);
         }

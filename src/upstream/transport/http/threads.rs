@@ -1,13 +1,12 @@
 //! Threads that each run one task at a time and stay a while for the next.
 
-use std::collections::VecDeque;
 use std::io;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Condvar, Mutex};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
 
 use crate::sync::{self, Locked};
 
-/// Short, because idle threads take turns: even a trickle of calls would keep all of a burst's alive.
 const LINGER: Duration = Duration::from_secs(5);
 
 type Task = Box<dyn FnOnce() + Send>;
@@ -19,42 +18,45 @@ pub struct Threads(Arc<Shared>);
 #[derive(Default)]
 struct Shared {
     state: Mutex<State>,
-    work: Condvar,
     gone: Condvar,
 }
 
 #[derive(Default)]
 struct State {
-    /// Never longer than `idle`.
-    tasks: VecDeque<Task>,
-    idle: usize,
+    /// The last to finish is the next to work: its memory is warm, and the rest of a burst's can end.
+    idle: Vec<Thread>,
+    /// Each for a thread that has been taken off `idle`, and has yet to wake.
+    handed: Vec<Task>,
     threads: usize,
     dismissed: bool,
 }
 
 impl Threads {
     pub fn run(&self, task: impl FnOnce() + Send + 'static) -> io::Result<()> {
-        let mut state = self.state();
-        if state.idle > state.tasks.len() {
-            state.tasks.push_back(Box::new(task));
+        let task = Box::new(task);
+        let mut state = self.0.state.locked();
+        if let Some(thread) = state.idle.pop() {
+            state.handed.push(task);
             drop(state);
-            self.0.work.notify_one();
+            thread.unpark();
             return Ok(());
         }
         let pool = self.clone();
-        sync::spawn("http", move || pool.serve(Box::new(task)))?;
+        sync::spawn("http", move || pool.serve(task))?;
         state.threads += 1;
         Ok(())
     }
 
     /// Threads end as soon as they have nothing to do.
     pub fn dismiss(&self) {
-        self.state().dismissed = true;
-        self.0.work.notify_all();
+        let mut state = self.0.state.locked();
+        state.dismissed = true;
+        state.idle.iter().for_each(Thread::unpark);
     }
 
     pub fn wait_until_gone(&self, limit: Duration) {
-        drop(self.0.gone.wait_timeout_while(self.state(), limit, |state| state.threads > 0));
+        let deadline = Some(Instant::now() + limit);
+        drop(sync::wait_until(&self.0.gone, self.0.state.locked(), deadline, |state| state.threads == 0));
     }
 
     fn serve(&self, first: Task) {
@@ -62,20 +64,24 @@ impl Threads {
             // A thread that died of a panic would still be counted.
             sync::contain(task);
         }
-        self.state().threads -= 1;
+        self.0.state.locked().threads -= 1;
         self.0.gone.notify_all();
     }
 
     fn next_task(&self) -> Option<Task> {
-        let mut state = self.state();
-        state.idle += 1;
-        let waited = self.0.work.wait_timeout_while(state, LINGER, |s| s.tasks.is_empty() && !s.dismissed);
-        let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
-        state.idle -= 1;
-        state.tasks.pop_front()
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.state.locked()
+        let (me, deadline) = (thread::current(), Instant::now() + LINGER);
+        let mut state = self.0.state.locked();
+        state.idle.push(me.clone());
+        while let Some(at) = state.idle.iter().rposition(|idle| idle.id() == me.id()) {
+            let left = deadline.saturating_duration_since(Instant::now());
+            if state.dismissed || left.is_zero() {
+                state.idle.remove(at);
+                return None;
+            }
+            drop(state);
+            thread::park_timeout(left);
+            state = self.0.state.locked();
+        }
+        state.handed.pop()
     }
 }
