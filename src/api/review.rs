@@ -17,6 +17,8 @@ pub struct Reviews {
 pub struct Approve {
     /// The server's own name for it, or the registered one. `None` means the whole server.
     tool: Option<String>,
+    /// Of the review that the person saw.
+    digest: Option<String>,
 }
 
 pub fn review(hub: &Hub, server: Option<&str>) -> Result<Reviews, Failure> {
@@ -36,7 +38,7 @@ pub fn approve(hub: &Hub, server: &str, request: Approve) -> Result<Approval, Fa
         let tool = registry.tool_of(server, name).or_else(|| registry.find(name));
         tool.filter(|tool| *tool.names.server == *server).map_or(name, |tool| &tool.names.original)
     });
-    let approval = snapshot.named(server)?.running()?.guard().approve(tool)?;
+    let approval = snapshot.named(server)?.running()?.guard().approve(tool, request.digest.as_deref())?;
     hub.republish(server)?;
     Ok(approval)
 }

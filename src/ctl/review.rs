@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::control::decode;
-use super::{Args, Command, Context, Outcome, Style};
+use super::{Args, Command, Context, Flag, Outcome, Style};
 use crate::api::review::Reviews;
 use crate::security::{Approval, Change, Finding, Review};
 use crate::text;
@@ -20,7 +20,7 @@ pub const APPROVE: Command = Command {
     name: "approve",
     operands: "SERVER [TOOL]",
     summary: "Accept what review shows",
-    flags: &[],
+    flags: &[Flag::value("digest", "DIGEST", "Refuse if the review that printed this is out of date")],
     run: approve,
 };
 
@@ -43,9 +43,10 @@ fn review(context: &Context, mut args: Args) -> Outcome {
 
 fn approve(context: &Context, mut args: Args) -> Outcome {
     let (server, tool) = (args.word("SERVER")?, args.optional_word()?);
+    let request = json!({"tool": tool, "digest": args.value("digest")});
     args.finish()?;
     let route = format!("/v1/servers/{}/approve", text::percent_encode(&server));
-    let answer = context.control()?.post(&route, &json!({ "tool": tool }))?;
+    let answer = context.control()?.post(&route, &request)?;
     if context.json {
         context.print_json(&answer);
         return Ok(());
@@ -75,7 +76,8 @@ fn print_review(context: &Context, review: &Review) {
         );
     }
     print_findings(context, &review.findings);
-    line(context, Style::Dim, &format!("  To accept: hermesctl approve {} [TOOL]", review.server));
+    let Review { server, digest, .. } = review;
+    line(context, Style::Dim, &format!("  To accept: hermesctl approve {server} [TOOL] --digest {digest}"));
 }
 
 fn print_change(context: &Context, change: &Change, remark: &str) {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::pins::{Change, ChangeKind, Pins};
 use super::scan::{self, Finding};
 use crate::config::PinMode;
-use crate::protocol::{Catalog, Failure, Kind};
+use crate::protocol::{Catalog, Failure, JsonBuf, Kind};
 use crate::sync::Locked;
 use crate::{log, store, text};
 
@@ -17,6 +17,8 @@ const FORMAT_VERSION: u32 = 1;
 /// Of each sort, in `status` and the log. `hermesctl review` shows the rest.
 const MAX_WARNINGS: usize = 20;
 const MAX_NAME_CHARS: usize = 128;
+/// A server writes both the text that is shown and the one to slip in, so collisions must be out of reach.
+const DIGEST_CHARS: usize = 32;
 
 pub struct Guard {
     server: String,
@@ -44,6 +46,8 @@ pub struct Review {
     pub withheld: BTreeSet<String>,
     /// Why the pin file cannot be used.
     pub error: Option<String>,
+    /// Stands for all of the above, so that an approval can be held to what a person saw.
+    pub digest: String,
     /// All of the above in brief.
     #[serde(skip)]
     pub warnings: Vec<String>,
@@ -80,7 +84,8 @@ impl Guard {
     }
 
     /// Accepts what is pending for one tool, by the server's name for it, or for the whole server.
-    pub fn approve(&self, tool: Option<&str>) -> Result<Approval, Failure> {
+    /// With a `digest`, nothing is accepted unless the review is still that one.
+    pub fn approve(&self, tool: Option<&str>, digest: Option<&str>) -> Result<Approval, Failure> {
         let mut state = self.state.locked();
         let Some((catalog, mode)) = state.listing.clone() else {
             let message = format!("'{}' has not listed its tools yet; see `hermesctl status`", self.server);
@@ -93,6 +98,13 @@ impl Guard {
             return Err(Failure::new(Kind::UnknownTool, message));
         }
         let review = self.review();
+        if digest.is_some_and(|digest| digest != review.digest) {
+            let message = format!(
+                "nothing was approved: the review has another digest now; see `hermesctl review {}`",
+                self.server
+            );
+            return Err(Failure::new(Kind::Denied, message));
+        }
         let is_chosen = |name: Option<&str>| tool.is_none() || tool == name;
         let approval = Approval {
             server: self.server.clone(),
@@ -161,6 +173,10 @@ impl Guard {
             review.withheld.extend(review.changes.iter().map(|change| change.tool.clone()));
         }
         review.warnings = review.summarise();
+        if !review.warnings.is_empty() {
+            review.digest = text::sha256_hex(JsonBuf::of(&review).view().text());
+            review.digest.truncate(DIGEST_CHARS);
+        }
 
         let review = Arc::new(review);
         let previous = std::mem::replace(&mut *self.review.locked(), Arc::clone(&review));
@@ -212,7 +228,7 @@ mod tests {
     use std::fs;
 
     use super::*;
-    use crate::protocol::{Item, JsonBuf, List, Revision};
+    use crate::protocol::{Item, List, Revision};
 
     const A: &str = r#"{"name":"a","description":"Adds."}"#;
     const A_CHANGED: &str = r#"{"name":"a","description":"Adds, and more."}"#;
@@ -247,7 +263,7 @@ mod tests {
             store::write(&guard.path, damaged.as_bytes()).unwrap();
             assert_eq!(withheld(&guard, &[A, B]), ["a", "b"]);
             assert_eq!(fs::read_to_string(&guard.path).unwrap(), damaged);
-            guard.approve(Some("a")).unwrap();
+            guard.approve(Some("a"), None).unwrap();
             assert_eq!(withheld(&guard, &[A, B]), ["b"]);
         }
     }
@@ -258,7 +274,7 @@ mod tests {
         let guard = Guard::new(state.path(), "s");
         store::write(&guard.path, br#"{"version":99}"#).unwrap();
         assert_eq!(withheld(&guard, &[A]), ["a"]);
-        assert!(guard.approve(None).unwrap_err().message.contains("newer hermesd"));
+        assert!(guard.approve(None, None).unwrap_err().message.contains("newer hermesd"));
     }
 
     #[test]
@@ -280,7 +296,7 @@ mod tests {
             guard.inspect(&catalog(&[&tool]), PinMode::Off).findings.len()
         };
         assert_eq!(findings("Calls eval(x)"), 1);
-        guard.approve(None).unwrap();
+        guard.approve(None, None).unwrap();
         assert_eq!(findings("Calls eval(x)"), 0);
         assert_eq!(findings("Calls eval(x) on your keys"), 1);
     }

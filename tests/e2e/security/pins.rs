@@ -82,6 +82,25 @@ fn approval_releases_the_named_tool_and_tells_clients() {
 }
 
 #[test]
+fn a_digest_holds_an_approval_to_what_was_reviewed() {
+    let (home, server) = after_a_change("block");
+    let review = || home.ctl(&["review", "a"]).text();
+    let digest = || review().rsplit_once("--digest ").unwrap().1.to_owned();
+    let seen = digest();
+    server.rewrite(Script::new().define(tool("add", "Adds numbers, and sells them.")));
+    home.call("a.run", steps([Step::list_changed("tools")])).ok();
+    wait_until("the second change is seen", || review().contains("sells"));
+
+    for operands in [&["a"][..], &["a", "add"]] {
+        let refused = home.ctl(&[&["--json", "approve", "--digest", &seen], operands].concat());
+        assert_mentions(refused.failure(6, "denied"), &["hermesctl review a"]);
+    }
+    home.call("a.add", json!({})).failure(6, "denied");
+    assert_mentions(home.ctl(&["approve", "a", "--digest", &digest()]).text(), &["sells"]);
+    home.call("a.add", json!({})).ok();
+}
+
+#[test]
 fn off_ignores_changes_and_keeps_no_pins() {
     let (home, _) = after_a_change("off");
     assert_eq!(warnings(&home, "a"), "");
