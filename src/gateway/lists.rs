@@ -175,12 +175,10 @@ pub fn describe(snapshot: &Snapshot, scope: &Scope) -> Result<Description, Failu
         |member: &&Arc<Member>| member.toolset.tools().iter().any(|tool| profile.shows(tool));
     for member in reached(snapshot, scope, profile).filter(|_| !profile.searches()).filter(has_tools_shown) {
         let own = member.catalog().and_then(|catalog| catalog.instructions.as_deref());
-        if let Some(own) = own.filter(|_| instructions.len() < MAX_MERGED_INSTRUCTION_BYTES) {
-            instructions += &format!(
-                "# Server {}\n{}\n\n",
-                member.name,
-                text::truncate(own.trim(), MAX_INSTRUCTION_CHARS)
-            );
+        let Some(own) = own.map(|own| text::truncate(own.trim(), MAX_INSTRUCTION_CHARS)) else { continue };
+        let share = format!("# Server {}\n{own}\n\n", member.name);
+        if instructions.len() + share.len() <= MAX_MERGED_INSTRUCTION_BYTES {
+            instructions += &share;
         }
     }
     let instructions = Some(instructions.trim_end().to_owned()).filter(|merged| !merged.is_empty());
