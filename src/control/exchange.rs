@@ -1,7 +1,7 @@
 //! Reading one request and writing its response, around tiny_http's hazards.
 
 use std::io::{self, Read, Write};
-use std::mem;
+use std::{hint, mem};
 
 use serde::Serialize;
 use serde_json::json;
@@ -10,8 +10,8 @@ use tiny_http::{Request, Response, StatusCode};
 use crate::protocol::{Failure, JsonBuf, Kind};
 
 const MAX_BODY_BYTES: usize = 64 << 20;
-/// Dropping a request allocates as much as is left of its stated length, and aborts if it can't.
-const MAX_DROPPABLE_BYTES: usize = 1 << 30;
+/// tiny_http reads a body of up to this size along with its head.
+const SMALL_BODY_BYTES: usize = 1024;
 
 const JSON: &str = "application/json";
 
@@ -121,9 +121,13 @@ impl Incoming {
         Self(Some(request))
     }
 
-    pub fn keeps_alive(&self) -> bool {
-        let connection = self.0.as_ref().and_then(|request| header(request, "Connection"));
-        connection.is_none_or(|value| !value.eq_ignore_ascii_case("close"))
+    /// Whether tiny_http's thread for this connection may go on waiting for the client.
+    pub fn holds_a_thread(&self) -> bool {
+        self.0.as_ref().is_some_and(|request| {
+            header(request, "Connection").is_none_or(|value| !value.eq_ignore_ascii_case("close"))
+                || request.body_length() > Some(SMALL_BODY_BYTES)
+                || header(request, "Transfer-Encoding").or(header(request, "Expect")).is_some()
+        })
     }
 
     /// The request, and where to write its reply. One that can't be read is answered here.
@@ -150,8 +154,17 @@ impl Incoming {
 
 impl Drop for Incoming {
     fn drop(&mut self) {
-        mem::forget(self.0.take_if(|request| request.body_length() > Some(MAX_DROPPABLE_BYTES)));
+        mem::forget(self.0.take_if(|request| !is_droppable(request)));
     }
+}
+
+/// Dropping a request allocates as much as is left of its stated length, and aborts if it can't.
+/// Twice that is tried first, to leave room for other threads. Neither touches the memory.
+fn is_droppable(request: &Request) -> bool {
+    let mut trial = Vec::<u8>::new();
+    let has_room = trial.try_reserve_exact(request.body_length().unwrap_or(0).saturating_mul(2)).is_ok();
+    hint::black_box(trial);
+    has_room
 }
 
 fn header<'a>(request: &'a Request, name: &'static str) -> Option<&'a str> {
@@ -178,7 +191,7 @@ fn too_large() -> Reply {
 /// `upgrade` is the one way to answer without dropping the request. It writes no length of its own,
 /// so our headers ride in the name of the protocol.
 fn refuse_unread(request: Request) {
-    let (reply, droppable) = (too_large(), request.body_length() <= Some(MAX_DROPPABLE_BYTES));
+    let (reply, droppable) = (too_large(), is_droppable(&request));
     let mut stream = request.upgrade(&format!("none\r\n{}", reply.headers()), Response::empty(reply.status));
     if let Body::Whole(body) = reply.body {
         let _ = stream.write_all(body.as_bytes()).and_then(|()| stream.flush());

@@ -20,8 +20,6 @@ use crate::protocol::{Failure, Json, Kind, List};
 use crate::{log, sync};
 
 const MAX_REQUESTS: usize = 512;
-/// How many threads tiny_http always keeps for connections.
-const POOL_THREADS: usize = 4;
 const JSON_LINES: &str = "application/x-ndjson";
 
 /// What only the daemon's main thread can do.
@@ -46,15 +44,15 @@ pub fn serve(listener: UnixListener, hub: Arc<Hub>, daemon: Arc<dyn Daemon>) -> 
 impl Service {
     fn answer(&self, incoming: Incoming) {
         let in_flight = self.in_flight.fetch_add(1, Ordering::Relaxed) + 1;
-        if incoming.keeps_alive() && in_flight >= POOL_THREADS {
+        if incoming.holds_a_thread() {
             self.lend_pool_a_thread();
         }
         sync::contain(|| self.exchange(incoming, in_flight));
         self.in_flight.fetch_sub(1, Ordering::Relaxed);
     }
 
-    /// A kept-alive connection holds one of tiny_http's threads until it closes, and in a burst its
-    /// pool can queue others behind it. One more connection adds a thread, which then takes those.
+    /// In a burst, tiny_http's pool queues more connections than it has threads for, and those wait until
+    /// one is free. An empty connection adds a thread in the place of one that is held.
     fn lend_pool_a_thread(&self) {
         let _ = with_socket_path(&self.hub.paths.control_socket, |path| UnixStream::connect(path));
     }

@@ -134,6 +134,24 @@ fn every_one_of_many_kept_alive_calls_is_served_at_once() {
 }
 
 #[test]
+fn no_request_waits_behind_clients_that_keep_their_connection() {
+    let answered = "GET /v1/tokens HTTP/1.1\r\n\r\n";
+    let stalled = "POST /v1/call HTTP/1.1\r\nConnection: close\r\nContent-Length: 5000\r\n\r\n{";
+    for lingering in [answered, stalled].repeat(8) {
+        let home = Home::new();
+        let pid = home.start().pid();
+        // A stopped daemon finds them all waiting, and accepts them faster than its threads wake.
+        signal(pid, "STOP");
+        let _open = [lingering; 4].map(|request| send(&home, request));
+        let behind = [answered; 2].map(|request| send(&home, request));
+        signal(pid, "CONT");
+        for stream in &behind {
+            Response::read(stream.try_clone().unwrap()).unwrap().expect(200);
+        }
+    }
+}
+
+#[test]
 fn the_socket_is_served_again_after_descriptors_run_out() {
     let home = Home::new();
     home.start().tool_names();
