@@ -119,8 +119,8 @@ impl Files {
         store::write(&self.tokens, &serde_json::to_vec_pretty(tokens)?)
     }
 
-    /// Replaces a whole login, or none of it. `registered` is a grant whose client and provider are
-    /// to be kept. The tokens go last, since their file is the one that others watch.
+    /// Replaces a whole login. `registered` is a grant whose client and provider are to be kept.
+    /// Each file follows those that say where it may be sent, so a crash leaves at worst no tokens.
     pub fn write_login(
         &self,
         _: &Lock,
@@ -128,17 +128,14 @@ impl Files {
         binding: Binding,
         tokens: &Tokens,
     ) -> io::Result<()> {
-        let mut files = Vec::new();
-        if let Some(grant) = registered {
-            files.push((self.client.as_path(), serde_json::to_vec_pretty(grant.identity.document())?));
-            files.push((self.metadata.as_path(), serde_json::to_vec_pretty(&grant.provider.0)?));
-        }
         let stored_client =
             registered.map(|grant| grant.identity.id().to_owned()).or_else(|| self.stored_client());
-        files.push((
-            self.binding.as_path(),
-            store::encode(BINDING_VERSION, &Binding { stored_client, ..binding })?,
-        ));
+        let binding = store::encode(BINDING_VERSION, &Binding { stored_client, ..binding })?;
+        let mut files = vec![(self.binding.as_path(), binding)];
+        if let Some(grant) = registered {
+            files.push((self.metadata.as_path(), serde_json::to_vec_pretty(&grant.provider.0)?));
+            files.push((self.client.as_path(), serde_json::to_vec_pretty(grant.identity.document())?));
+        }
         files.push((self.tokens.as_path(), serde_json::to_vec_pretty(tokens)?));
         store::write_together(&files)
     }
@@ -151,12 +148,7 @@ impl Files {
     pub fn remove(&self, _: &Lock) -> Result<bool, Failure> {
         let had_tokens = self.tokens.exists();
         for path in [&self.tokens, &self.client, &self.metadata, &self.binding] {
-            match fs::remove_file(path) {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                    return Err(unavailable(format!("cannot remove {}: {error}", path.display())));
-                }
-                _ => {}
-            }
+            store::remove(path).map_err(unavailable)?;
         }
         Ok(had_tokens)
     }

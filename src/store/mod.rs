@@ -4,7 +4,7 @@ mod draft;
 mod lock;
 
 use std::fmt;
-use std::fs::{DirBuilder, File, OpenOptions};
+use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -91,7 +91,8 @@ pub fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
     Draft::begin(folder).and_then(|draft| draft.publish(bytes, path)).map_err(|e| failed("write", path, &e))
 }
 
-/// Replaces several files, in order, but none until all are on the disk. Their folders must exist.
+/// Replaces several files, but none until all are on the disk. Their folders must exist.
+/// A crash leaves the first few of the old ones or the first few of the new, and never a mixture.
 pub fn write_together(files: &[(&Path, Vec<u8>)]) -> io::Result<()> {
     let prepare = |path: &Path, bytes: &[u8]| {
         if path.is_dir() {
@@ -102,10 +103,20 @@ pub fn write_together(files: &[(&Path, Vec<u8>)]) -> io::Result<()> {
     };
     let drafts =
         files.iter().map(|(path, bytes)| prepare(path, bytes).map_err(|e| failed("write", path, &e)));
-    for (draft, (path, _)) in drafts.collect::<io::Result<Vec<_>>>()?.into_iter().zip(files) {
+    let drafts = drafts.collect::<io::Result<Vec<_>>>()?;
+    files.iter().skip(1).rev().try_for_each(|(path, _)| remove(path))?;
+    for (draft, (path, _)) in drafts.into_iter().zip(files) {
         draft.rename(path).map_err(|e| failed("write", path, &e))?;
     }
     Ok(())
+}
+
+/// Removes a file, if it is there.
+pub fn remove(path: &Path) -> io::Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(failed("remove", path, &error)),
+        _ => Ok(()),
+    }
 }
 
 /// Opens a log for appending, creating it 0600 and its folder 0700.
@@ -138,7 +149,6 @@ pub fn file_stem(name: &str) -> String {
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
-    use std::fs;
     use std::os::unix::fs::PermissionsExt;
 
     use serde_json::value::RawValue;
