@@ -1,9 +1,8 @@
 //! Many clients at once.
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 
-use super::usage::{Usage, assert_every_door_serves};
+use super::usage::{Usage, allow_many_files, assert_every_door_serves};
 use crate::support::http::Response;
 use crate::support::*;
 
@@ -11,8 +10,7 @@ const CLIENTS: usize = 500;
 
 #[test]
 fn five_hundred_open_http_clients_each_get_their_own_answer() {
-    let files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+    allow_many_files();
     let (home, server) = Home::serving(Script::new(), json!({}));
     let bystander = home.client(Door::Http, Era::Stateless);
     assert_every_door_serves(&home);

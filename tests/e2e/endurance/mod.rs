@@ -1,5 +1,6 @@
 //! Load, faults and scarcity: nothing is lost, done twice or left behind.
 
+mod ambush;
 mod crashes;
 mod crowd;
 mod limits;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::fs;
 
-use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
 
 use crate::support::*;
 
@@ -74,16 +74,26 @@ impl Drop for LastSeen<'_> {
 
 /// Lowers one of the daemon's limits. Unlike most ways to run short, this also binds root.
 pub fn restrict(home: &Home, resource: Resource, limit: u64) {
-    set_limit(home, resource, Some(limit));
+    restrict_process(home.pid(), resource, limit);
+}
+
+pub fn restrict_process(pid: u32, resource: Resource, limit: u64) {
+    set_limit(pid, resource, Some(limit));
 }
 
 pub fn release(home: &Home, resource: Resource) {
-    set_limit(home, resource, getrlimit(resource).maximum);
+    set_limit(home.pid(), resource, getrlimit(resource).maximum);
 }
 
-fn set_limit(home: &Home, resource: Resource, current: Option<u64>) {
-    let daemon = Pid::from_raw(home.pid().try_into().unwrap());
-    prlimit(daemon, resource, Rlimit { current, ..getrlimit(resource) }).unwrap();
+fn set_limit(pid: u32, resource: Resource, current: Option<u64>) {
+    prlimit(Pid::from_raw(pid.try_into().unwrap()), resource, Rlimit { current, ..getrlimit(resource) })
+        .unwrap();
+}
+
+/// Raises the tests' own limit on open files.
+pub fn allow_many_files() {
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
 }
 
 /// Starts the daemon from a shell that has run `preparation`.
