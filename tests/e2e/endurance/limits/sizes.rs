@@ -1,44 +1,19 @@
-//! Each limit on size is met by an error that names it, in a daemon whose memory is capped.
+//! Each limit on size is met by an error that names it.
 
-use std::io::{self, BufRead, BufReader, Write};
-use std::net::TcpStream;
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 
-use rustix::process::Resource;
 use serde_json::json;
 
-use super::usage::{assert_every_door_serves, restrict};
+use super::{MIB, cap, capped, pour, pour_for_ever};
+use crate::endurance::usage::assert_every_door_serves;
 use crate::remote::provider::Provider;
 use crate::remote::service::{echo, is, service};
 use crate::support::http::{Request, Response};
 use crate::support::*;
 
-const MIB: usize = 1 << 20;
 /// The limit on a message, in either direction.
 const MESSAGE_BYTES: usize = 64 * MIB;
-
-/// From now on the daemon aborts if it allocates this much more. Stacks count, at 2 MiB a thread.
-fn cap(home: &Home, further_bytes: usize) {
-    restrict(home, Resource::Core, 0);
-    restrict(home, Resource::Data, (memory_kb(home.pid(), "VmData") << 10) + further_bytes as u64);
-}
-
-fn capped(further_bytes: usize) -> (Home, Fixture) {
-    let (home, server) = Home::serving(Script::new(), json!({}));
-    cap(&home, further_bytes);
-    (home, server)
-}
-
-/// Writes `piece` again and again, until the peer hangs up or `bytes` are out.
-fn pour(stream: &mut impl Write, piece: &str, bytes: usize) -> io::Result<()> {
-    let block = piece.repeat(MIB / piece.len());
-    (0..bytes / MIB).try_for_each(|_| stream.write_all(block.as_bytes()))
-}
-
-fn pour_for_ever(stream: &mut TcpStream, opening: &str, piece: &str) -> io::Result<()> {
-    stream.write_all(opening.as_bytes())?;
-    pour(stream, piece, usize::MAX)
-}
 
 #[test]
 fn a_childs_message() {
@@ -185,10 +160,15 @@ fn the_config() {
         (format!("x0: &x0 [a]\n{}", (1..20).map(level).collect::<String>()), "16 MiB"),
         (format!("x: {}{}", "[".repeat(100), "]".repeat(100)), "64"),
         (format!("mcp_servers:\n{servers}"), "1000"),
+        (format!("mcp_servers:\n  {}: {{command: x}}\n", "n".repeat(129)), "128 characters"),
     ] {
         home.write("hermesd.yaml", config);
         let output = home.ctl(&["reload"]);
         assert_mentions(output.stdout + &output.stderr, &[limit]);
     }
+    home.write("hermesd.yaml", "");
+    home.write(".env", format!("LONG={}\n", "x".repeat(4 * MIB)));
+    let output = home.ctl(&["reload"]);
+    assert_mentions(output.stdout + &output.stderr, &[".env", "4 MiB"]);
     assert_eq!(home.status()["pid"], home.pid());
 }
