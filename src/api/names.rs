@@ -26,7 +26,7 @@ impl Names {
     pub fn in_config(config: &Config) -> Self {
         Names {
             servers: config.servers.iter().map(|entry| entry.name.clone()).collect(),
-            profiles: config.settings.profiles.keys().cloned().collect(),
+            profiles: config.settings.profile_names().map(str::to_owned).collect(),
             tools: Vec::new(),
         }
     }

@@ -12,11 +12,11 @@ use serde_json::{Value, json};
 
 use super::serve;
 use super::tool::{Call, Outcome, Service, Text, Tool};
+use crate::config::Bundled;
 use crate::sys::host::{Space, disk_space, local_time};
 use crate::{sys, text};
 
-/// The `argv[0]` that makes this executable the `host` server.
-pub const NAME: &str = "mcp-host";
+pub const NAME: &str = Bundled::Host.program();
 
 pub fn main() -> ExitCode {
     sys::process::set_name(NAME);

@@ -51,6 +51,11 @@ impl Config {
         self.diagnostics.iter().find(|diagnostic| diagnostic.is_error() && diagnostic.server.is_none())
     }
 
+    /// Whether a server is called `host`, be it the bundled one or not.
+    pub fn has_host(&self) -> bool {
+        self.server(Bundled::Host.name()).is_some()
+    }
+
     pub fn server(&self, name: &str) -> Option<&Entry> {
         self.servers.iter().find(|entry| entry.name == name)
     }

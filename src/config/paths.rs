@@ -14,6 +14,7 @@ use crate::text;
 const SYSTEM_CONFIG: &str = "/etc/hermesd/hermesd.yaml";
 const SYSTEM_HOME: &str = "/var/lib/hermesd";
 const SYSTEM_RUN: &str = "/run/hermesd";
+const USUAL_HOME: &str = ".hermes";
 const OWN_CONFIG: &str = "hermesd.yaml";
 const HERMES_CONFIG: &str = "config.yaml";
 const CONTROL_SOCKET: &str = "control.sock";
@@ -87,7 +88,7 @@ impl Request {
     }
 
     fn home(&self) -> Result<PathBuf, PathsError> {
-        let usual = || Some(self.user_home.as_ref()?.join(".hermes"));
+        let usual = || Some(self.user_home.as_ref()?.join(USUAL_HOME));
         self.hermes_home.clone().or_else(usual).ok_or(PathsError::NoHome)
     }
 }
@@ -202,6 +203,11 @@ impl Paths {
         self.home.join(".env")
     }
 
+    /// Where a daemon that was started on demand writes its log.
+    pub fn log_file(&self) -> PathBuf {
+        self.state.join("hermesd.log")
+    }
+
     /// The folder of OAuth files, shared with Hermes Agent.
     pub fn token_folder(&self) -> PathBuf {
         self.home.join("mcp-tokens")
@@ -209,6 +215,11 @@ impl Paths {
 
     pub fn mcp_socket(&self) -> PathBuf {
         self.control_socket.with_file_name("mcp.sock")
+    }
+
+    /// Whether `home` is the one that needs no `HERMES_HOME`.
+    pub fn is_in_usual_home(&self) -> bool {
+        user_home().is_some_and(|user| user.join(USUAL_HOME) == self.home)
     }
 
     /// Whether `hermesctl` may start this daemon when it does not run.

@@ -105,6 +105,13 @@ impl Bundled {
             Self::Host => "host",
         }
     }
+
+    /// The `argv[0]` that makes this executable that server.
+    pub const fn program(self) -> &'static str {
+        match self {
+            Self::Host => "mcp-host",
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

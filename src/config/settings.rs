@@ -1,6 +1,5 @@
 //! The `hermesd:` section: what concerns the daemon as a whole.
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -13,7 +12,8 @@ pub struct Settings {
     pub tool_name_max: usize,
     pub reserved_tools: Vec<String>,
     pub http: HttpEndpointConfig,
-    pub profiles: BTreeMap<String, ProfileConfig>,
+    /// In the order of their names.
+    pub profiles: Vec<(String, ProfileConfig)>,
     /// `hermesd.llm`, else Hermes Agent's `auxiliary.mcp`, else its `model`.
     pub llm: Option<LlmConfig>,
     pub osv: OsvConfig,
@@ -24,6 +24,16 @@ pub struct Settings {
     pub shutdown_grace: Duration,
 }
 
+impl Settings {
+    pub fn profile(&self, name: &str) -> Option<&ProfileConfig> {
+        self.profiles.iter().find(|(known, _)| known == name).map(|(_, profile)| profile)
+    }
+
+    pub fn profile_names(&self) -> impl Iterator<Item = &str> {
+        self.profiles.iter().map(|(name, _)| name.as_str())
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
@@ -31,7 +41,7 @@ impl Default for Settings {
             tool_name_max: 64,
             reserved_tools: Vec::new(),
             http: HttpEndpointConfig::default(),
-            profiles: BTreeMap::new(),
+            profiles: Vec::new(),
             llm: None,
             osv: OsvConfig::default(),
             audit_log: None,

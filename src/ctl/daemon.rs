@@ -8,6 +8,7 @@ use super::control::decode;
 use super::{Args, Command, Context, Flag, Outcome, Style, status};
 use crate::api::Reloaded;
 use crate::api::status::ServerStatus;
+use crate::config::Paths;
 use crate::log::{Entry, Level};
 use crate::protocol::{Failure, Json, JsonBuf, Kind};
 use crate::text::percent_encode;
@@ -136,7 +137,7 @@ fn logs(context: &Context, mut args: Args) -> Outcome {
 
 /// Points to what a daemon that was started on demand has left behind.
 fn with_log_file(context: &Context, failure: Failure) -> Failure {
-    match context.paths().map(super::launch::log_file) {
+    match context.paths().map(Paths::log_file) {
         Ok(file) if file.exists() => {
             Failure::new(failure.kind, format!("{failure}\nAn earlier log is in {}", file.display()))
         }

@@ -71,7 +71,7 @@ fn run(context: &Context, mut args: Args) -> Outcome {
         print_pointers(context, &target, &origins);
     }
     if added > 0 && !dry_run {
-        if host_stood_in && config.server("host").is_none() {
+        if host_stood_in && !config.has_host() {
             target.note_host_displaced();
         }
         target.reload()?;

@@ -37,7 +37,7 @@ pub fn start(
         return Ok(stream);
     }
 
-    let log_path = log_file(paths);
+    let log_path = paths.log_file();
     let log = store::append(&log_path).map_err(failed)?;
     let logged_before = log.metadata().map_err(failed)?.len();
     let mut command = process::own_executable("hermesd");
@@ -75,16 +75,11 @@ fn is_serving(paths: &Paths) -> bool {
     context::connect(paths, &paths.mcp_socket()).ok().flatten().is_some_and(answers)
 }
 
-/// Where a daemon started on demand writes its log.
-pub fn log_file(paths: &Paths) -> PathBuf {
-    paths.state.join("hermesd.log")
-}
-
 fn explain_exit(paths: &Paths, logged_before: u64) -> Failure {
     if let Err(problem) = config::load(paths) {
         return Failure::new(Kind::Config, problem.to_string());
     }
-    let log = log_file(paths);
+    let log = paths.log_file();
     let said = read_from(&log, logged_before).unwrap_or_default();
     let message = match String::from_utf8_lossy(&said).trim() {
         "" => format!("the daemon exited as it started; see {}", log.display()),
@@ -104,11 +99,11 @@ fn read_from(path: &Path, from: u64) -> io::Result<Vec<u8>> {
 
 /// Whether systemd's user unit is enabled and would be this daemon, the one of `~/.hermes`.
 fn has_enabled_unit(paths: &Paths) -> bool {
-    let Some(home) = env::var_os("HOME").map(PathBuf::from) else { return false };
+    let Some(home) = config::user_home() else { return false };
     let user_config = env::var_os("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from);
     let enabled_in = |root: &Path| root.join("systemd/user/default.target.wants").join(UNIT).exists();
     paths.instance == Instance::User
-        && paths.home == home.join(".hermes")
+        && paths.is_in_usual_home()
         && (enabled_in(&user_config) || enabled_in(Path::new("/etc")))
 }
 

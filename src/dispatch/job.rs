@@ -4,12 +4,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::plan::Step;
-use super::principal::DEFAULT_PROFILE;
 use super::resolve::Miss;
 use super::{Hub, Principal};
 use crate::coordinator::Member;
 use crate::protocol::{Failure, Json, Kind};
-use crate::registry::{Tool, Utility};
+use crate::registry::{Profile, Tool, Utility};
 use crate::security::audit;
 use crate::sync::Crew;
 use crate::text;
@@ -110,7 +109,7 @@ impl Job {
     fn route(mut self, method: Method, params: Json) {
         let snapshot = self.hub.coordinator.snapshot();
         self.default_profile =
-            Some(DEFAULT_PROFILE).filter(|name| snapshot.config.settings.profiles.contains_key(*name));
+            Some(Profile::DEFAULT_NAME).filter(|name| snapshot.config.settings.profile(name).is_some());
         match self.plan(&snapshot, method, params) {
             Ok(Step::Relay { member, method, params, treatment }) => {
                 self.relay(member, method, params, treatment)

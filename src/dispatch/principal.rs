@@ -4,8 +4,6 @@ use crate::coordinator::{Member, Snapshot};
 use crate::protocol::{Failure, Kind};
 use crate::registry::Profile;
 
-pub const DEFAULT_PROFILE: &str = "default";
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Scope {
     /// One server under its own names, in place of all under registered names.
@@ -53,7 +51,7 @@ impl Scope {
     }
 
     pub fn denial(&self, what: &str) -> Failure {
-        let profile = self.profile.as_deref().unwrap_or(DEFAULT_PROFILE);
+        let profile = self.profile.as_deref().unwrap_or(Profile::DEFAULT_NAME);
         Failure::new(Kind::Denied, format!("the profile '{profile}' does not allow {what}. Do not retry."))
     }
 }

@@ -5,13 +5,13 @@ use crate::config::{ProfileConfig, ProfileMode, Settings};
 use crate::protocol::{Failure, Kind};
 use crate::text;
 
-/// The profile that applies where none is named.
-const DEFAULT: &str = "default";
-
 #[derive(Debug, Clone, Copy)]
 pub struct Profile<'a>(&'a ProfileConfig);
 
 impl<'a> Profile<'a> {
+    /// The profile that applies where none is named.
+    pub const DEFAULT_NAME: &'static str = "default";
+
     /// Admits everything.
     pub const OPEN: Profile<'static> = Profile(&ProfileConfig {
         servers: None,
@@ -23,12 +23,12 @@ impl<'a> Profile<'a> {
 
     /// The profile called `name`; with no name, `default` if there is one.
     pub fn select(settings: &'a Settings, name: Option<&str>) -> Result<Self, Failure> {
-        let name = name.unwrap_or(DEFAULT);
-        match settings.profiles.get(name) {
+        let name = name.unwrap_or(Self::DEFAULT_NAME);
+        match settings.profile(name) {
             Some(config) => Ok(Self(config)),
-            None if name == DEFAULT => Ok(Profile::OPEN),
+            None if name == Self::DEFAULT_NAME => Ok(Profile::OPEN),
             None => {
-                let hint = text::did_you_mean(name, settings.profiles.keys());
+                let hint = text::did_you_mean(name, settings.profile_names());
                 let name = text::excerpt(name, 100);
                 Err(Failure::new(
                     Kind::Usage,

@@ -144,7 +144,7 @@ impl Connector {
             (_, Some(remote)) => return remote.connect(inbox),
             (config::Transport::Stdio(child), _) => (Program::Command(&child.command), child),
             (config::Transport::Bundled(Bundled::Host) | config::Transport::Http(_), _) => {
-                (Program::Own(crate::bundled::host::NAME), &bundled)
+                (Program::Own(Bundled::Host.program()), &bundled)
             }
         };
         let home = || config::user_home().filter(|home| home.is_dir()).unwrap_or_else(|| PathBuf::from("/"));

@@ -80,7 +80,7 @@ impl<'a> Target<'a> {
         let (displaces_host, config) = setup::edit_config(&self.file, |document| {
             let stood_in = self.interpret(document)?.host_stands_in;
             let config = self.try_adding(document, name, entry, &[])?;
-            Ok((stood_in && config.server("host").is_none(), config))
+            Ok((stood_in && !config.has_host(), config))
         })?;
         self.say(format_args!("Added {name} to {}.", self.file.display()));
         for diagnostic in config.diagnostics.iter().filter(|d| d.server.as_deref() == Some(name)) {

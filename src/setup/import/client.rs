@@ -149,8 +149,8 @@ fn serve_command(paths: &Paths) -> (Node, Node, Option<Node>) {
     let socket = paths.socket_named.then_some(&paths.control_socket);
     let options = [("--config", config), ("--socket", socket)];
     let options = options.into_iter().filter_map(|(flag, path)| Some([flag.into(), text(path?)])).flatten();
-    let is_usual_home = user_home().is_some_and(|home| home.join(".hermes") == paths.home);
-    let needs_home = !is_usual_home && socket.is_none() && paths.instance != Instance::System;
+
+    let needs_home = !paths.is_in_usual_home() && socket.is_none() && paths.instance != Instance::System;
     let env = needs_home.then(|| Node::map([("HERMES_HOME", text(&paths.home))]));
     (command, ["serve".into()].into_iter().chain(options).collect(), env)
 }
