@@ -8,6 +8,7 @@ use ureq::http::{self, HeaderMap};
 use super::client::Lease;
 use super::error::{Cause, Error};
 use super::url::Url;
+use crate::text;
 
 /// How much of an unwanted body is read, and for how long, to keep its connection.
 const DISCARD_BYTES: u64 = 64 * 1024;
@@ -145,28 +146,15 @@ impl Reply {
 
 fn one_line(text: &str) -> String {
     let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
-    crate::text::excerpt(&words.collect::<Vec<_>>().join(" "), EXCERPT_CHARS)
+    text::excerpt(&words.collect::<Vec<_>>().join(" "), EXCERPT_CHARS)
 }
 
-/// `Retry-After` holds seconds, or a date such as `Sun, 06 Nov 1994 08:49:37 GMT`.
+/// `Retry-After` holds seconds, or a date.
 fn retry_after(value: &str, now: SystemTime) -> Option<Duration> {
-    const MONTHS_FROM_MARCH: [&str; 12] =
-        ["Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec", "Jan", "Feb"];
-    let number = |text: &str| text.parse::<u32>().ok().map(u64::from);
-    if let Some(seconds) = number(value.trim()) {
-        return Some(Duration::from_secs(seconds));
+    match value.trim().parse::<u32>() {
+        Ok(seconds) => Some(Duration::from_secs(seconds.into())),
+        Err(_) => Some(text::read_http_date(value)?.duration_since(now).unwrap_or_default()),
     }
-    let [_, day, month, year, hour, minute, second, "GMT"] = value.split([' ', ':']).collect::<Vec<_>>()[..]
-    else {
-        return None;
-    };
-    // In a year that starts in March the leap day comes last, and month lengths follow a formula.
-    let month = MONTHS_FROM_MARCH.iter().position(|name| *name == month)? as u64;
-    let year = number(year)?.checked_sub(month / 10)?;
-    let days = year * 365 + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5 + number(day)?;
-    let seconds =
-        days.checked_sub(719_469)? * 86_400 + number(hour)? * 3600 + number(minute)? * 60 + number(second)?;
-    Some(Duration::from_secs(seconds).saturating_sub(now.duration_since(SystemTime::UNIX_EPOCH).ok()?))
 }
 
 #[cfg(test)]

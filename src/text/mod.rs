@@ -12,7 +12,7 @@ pub use encode::{hex, percent_encode, random_token, sha256_hex};
 pub use escape::{escape_line, escape_text, is_invisible, strip_colours, truncate};
 pub use redact::{REDACTED, add_secret, hold_secrets, redact, set_secrets};
 pub use suggest::{closest, did_you_mean};
-pub use time::rfc3339;
+pub use time::{read_http_date, rfc3339};
 
 /// A peer's text made fit to quote in a message: redacted, on one line, and at most `max_chars` long.
 ///
