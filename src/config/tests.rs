@@ -162,6 +162,9 @@ fn a_wrong_value_makes_its_entry_invalid() {
         ("command: x, args: [{a: b}]", "quote it"),
         ("command: x, args: [\"\\0\"]", "NUL"),
         ("url: 'ftp://h'", "http:// or https://"),
+        ("url: 'http://h:99999'", "its port is not"),
+        ("url: 'http://bücher.example'", "xn--"),
+        ("url: 'http://h', oauth: {token_endpoint: 'http://h:x/token'}", "its port is not"),
         ("url: 'http://${UNSET}/'", "UNSET, which is not set"),
         ("url: 'http://h', headers: {A: \"x\\r\\nB: y\"}", "line break"),
         ("url: 'http://h', client_cert: [a, b], client_key: c", "cannot stand beside"),
@@ -264,6 +267,7 @@ fn an_entry_that_leads_back_here_is_skipped() {
     assert!(skipped("command: hermesctl, args: [serve], env: {HERMES_HOME: /h}"));
     assert!(skipped("command: hermesctl, args: [--socket=/h/run/control.sock, serve]"));
     assert!(skipped("url: 'http://localhost:8765/mcp'"));
+    assert!(skipped("url: 'http://LocalHost:8765/mcp'"));
     assert!(!skipped("command: hermesctl, args: [serve], env: {HERMES_HOME: /other}"));
     assert!(!skipped("command: hermesctl, args: [serve, --config, /h/other.yaml]"));
     assert!(!skipped("url: 'http://localhost:8766/mcp'"));

@@ -1,8 +1,8 @@
 //! From a method and a path to an action.
 
 use super::exchange::Reply;
-use crate::net::encoding::{form_decode, percent_decode};
 use crate::text::{did_you_mean, excerpt};
+use crate::text::{form_decode, percent_decode};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::status::count;
 use super::{Args, Command, Context, Error, Outcome, Style};
-use crate::config::{self, Config, Diagnostic, EntryState, HttpConfig, Source, Transport};
+use crate::config::{self, Config, Diagnostic, EntryState, Source, Transport};
 use crate::protocol::{Failure, Kind};
 use crate::security::{self, permissions};
 use crate::{net, text};
@@ -46,17 +46,14 @@ fn run(context: &Context, args: Args) -> Outcome {
     if errors.is_empty() { Ok(()) } else { Err(Error::Reported(Kind::Config)) }
 }
 
-/// What only the HTTP client can judge: the URL in full, and the certificates and keys.
+/// What only the HTTP client can judge: the certificates and keys.
 fn unusable_remotes(config: &Config) -> Vec<Diagnostic> {
-    let problem = |http: &HttpConfig| match net::Url::parse(&http.url) {
-        Err(error) => Some(format!("`url` cannot be used: {error}")),
-        Ok(_) => net::check_tls(&http.tls).err().map(|error| error.to_string()),
-    };
     let root = Source::read_or_empty(&config.file).and_then(|source| source.parse_yaml()).unwrap_or_default();
     let diagnostics = config.servers.iter().filter_map(|entry| {
         let Transport::Http(http) = &entry.config()?.transport else { return None };
+        let problem = net::check_tls(&http.tls).err()?;
         let position = root.get("mcp_servers")?.member(&entry.name).map(|member| member.key.position);
-        let error = Diagnostic::error(&config.file, position, problem(http)?);
+        let error = Diagnostic::error(&config.file, position, problem.to_string());
         Some(Diagnostic { server: Some(entry.name.clone()), ..error })
     });
     diagnostics.collect()

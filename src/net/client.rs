@@ -8,7 +8,6 @@ use std::time::Instant;
 use ureq::http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH, TRANSFER_ENCODING};
 use ureq::http::{self, HeaderMap, HeaderName, HeaderValue, Method};
 
-use super::encoding::form_encode;
 use super::error::{Cause, Error};
 use super::line::{Cancel, Line, Terms};
 use super::proxy::Proxies;
@@ -18,6 +17,7 @@ use super::url::Url;
 use super::wire;
 use crate::config::TlsConfig;
 use crate::sync::Locked;
+use crate::text::form_encode;
 
 pub(super) const USER_AGENT: &str = concat!("hermesd/", env!("CARGO_PKG_VERSION"));
 const MAX_REDIRECTS: usize = 5;

@@ -12,7 +12,7 @@ use super::client::USER_AGENT;
 use super::error::Cause;
 use super::line::Line;
 use super::tls::Tls;
-use super::url::{Url, UrlError};
+use super::{Url, UrlError};
 use crate::sync;
 use crate::sys::{names, socket};
 

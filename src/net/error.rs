@@ -6,7 +6,7 @@ use std::io;
 use rustls::{AlertDescription, CertificateError};
 
 use super::tls::TlsError;
-use super::url::UrlError;
+use crate::text::UrlError;
 
 #[derive(Debug)]
 pub struct Error {

@@ -5,7 +5,6 @@
 
 mod client;
 mod dial;
-pub mod encoding;
 mod error;
 mod line;
 mod proxy;
@@ -19,4 +18,6 @@ pub use error::{Cause, Error};
 pub use line::Cancel;
 pub use response::{Reply, Response};
 pub use tls::{check_tls, read_private_key};
-pub use url::{Url, UrlError};
+pub use url::Url;
+
+pub use crate::text::UrlError;

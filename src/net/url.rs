@@ -1,11 +1,11 @@
 //! Absolute `http` and `https` URLs.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 
 use ureq::http::Uri;
 
-use super::encoding::{basic_auth, escape_unless, form_encode, percent_decode};
+use crate::text::{UrlError, UrlParts, basic_auth, form_encode, percent_decode};
 
 /// `Display` and `Debug` leave out the query and the user, where secrets tend to be.
 #[derive(Clone, PartialEq, Eq)]
@@ -15,54 +15,20 @@ pub struct Url {
     basic_auth: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum UrlError {
-    Scheme,
-    Host,
-    Port,
-    TooLong,
-}
-
-impl fmt::Display for UrlError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Scheme => "it must start with http:// or https://",
-            Self::Host => "it has no valid host name (write an international name in its xn-- form)",
-            Self::Port => "its port is not a number from 1 to 65535",
-            Self::TooLong => "it is longer than 64 KiB",
-        })
-    }
-}
-
-impl std::error::Error for UrlError {}
-
 impl Url {
     /// Lowers the case of scheme and host, and drops a default port and the fragment.
     pub fn parse(text: &str) -> Result<Self, UrlError> {
-        let (scheme, rest) = without_fragment(text.trim()).split_once("://").ok_or(UrlError::Scheme)?;
-        let scheme = scheme.to_ascii_lowercase();
-        let default_port = match scheme.as_str() {
-            "http" => 80,
-            "https" => 443,
-            _ => return Err(UrlError::Scheme),
-        };
-        let (authority, target) = rest.split_at(rest.find(['/', '?', '\\']).unwrap_or(rest.len()));
-        let (user, address) = authority.rsplit_once('@').map_or((None, authority), |(u, a)| (Some(u), a));
-        let (host, port) = split_address(address)?;
-        let port = port.filter(|&port| port != default_port).map_or(String::new(), |port| format!(":{port}"));
-        let slash = if target.starts_with('/') { "" } else { "/" };
-        let target = escape_unless(target, |byte| byte.is_ascii_graphic() && !b"\"<>\\^`{|}".contains(&byte));
-        let uri = format!("{scheme}://{}{port}{slash}{target}", host.to_ascii_lowercase());
+        let UrlParts { user, normalised, .. } = UrlParts::parse(text)?;
         let basic_auth = user.map(|user| {
             let (name, password) = user.split_once(':').unwrap_or((user, ""));
             basic_auth(&percent_decode(name), &percent_decode(password))
         });
-        Ok(Self { uri: uri.try_into().map_err(|_| UrlError::TooLong)?, basic_auth })
+        Ok(Self { uri: normalised.try_into().map_err(|_| UrlError::TooLong)?, basic_auth })
     }
 
     /// Resolves a reference such as a `Location` header against this URL (RFC 3986, section 5).
     pub fn join(&self, reference: &str) -> Result<Self, UrlError> {
-        let reference = without_fragment(reference.trim());
+        let reference = reference.trim().split('#').next().unwrap_or_default();
         let (path, query) = reference.split_at(reference.find('?').unwrap_or(reference.len()));
         let text = if reference.is_empty() {
             self.expose()
@@ -145,9 +111,7 @@ impl Url {
     fn scheme(&self) -> &str {
         self.uri.scheme_str().unwrap_or_default()
     }
-}
 
-impl Url {
     /// The URL in `text` without its query, and without the parts of this URL's path, which may be a key.
     pub fn elide_in(&self, text: &str) -> String {
         // Such as `mcp`, `sse` and `v1`.
@@ -168,27 +132,6 @@ impl fmt::Display for Url {
 impl fmt::Debug for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
-    }
-}
-
-fn without_fragment(text: &str) -> &str {
-    text.split_once('#').map_or(text, |(before, _)| before)
-}
-
-fn split_address(address: &str) -> Result<(&str, Option<u16>), UrlError> {
-    let (host, port) = match address.rsplit_once(':') {
-        Some((host, port)) if !address.ends_with(']') => (host, port),
-        _ => (address, ""),
-    };
-    let valid = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
-        Some(address) => address.parse::<Ipv6Addr>().is_ok(),
-        None => !host.is_empty() && host.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b)),
-    };
-    match port.parse() {
-        _ if !valid => Err(UrlError::Host),
-        _ if port.is_empty() => Ok((host, None)),
-        Ok(port @ 1..) => Ok((host, Some(port))),
-        _ => Err(UrlError::Port),
     }
 }
 
@@ -267,6 +210,7 @@ mod tests {
 
         #[test]
         fn a_damaged_url_is_refused_or_fit_for_a_request_line(text in damaged_text(URLS)) {
+            prop_assert_eq!(Url::parse(&text).err(), UrlParts::parse(&text).err());
             let base = Url::parse("https://example.com/a/b").unwrap();
             for url in [Url::parse(&text), base.join(&text)].into_iter().flatten() {
                 prop_assert!(url.expose().bytes().all(|byte| byte.is_ascii_graphic()), "{}", url.expose());

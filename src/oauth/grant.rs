@@ -11,7 +11,7 @@ use super::tokens::{Document, Tokens};
 use super::web::{Refusal, Web};
 use crate::config::{ClientAuthMethod, OAuthConfig};
 use crate::net::Request;
-use crate::net::encoding::basic_auth;
+use crate::text::basic_auth;
 use crate::text::percent_encode;
 
 /// The parties to a grant, and what it is for.

@@ -18,9 +18,9 @@ use super::tokens::{Tokens, number, string};
 use super::web::{self, Refusal, quote};
 use crate::config::OAuthFlow;
 use crate::net::Url;
-use crate::net::encoding::form_decode;
 use crate::protocol::{Failure, Kind};
 use crate::text;
+use crate::text::form_decode;
 
 /// Beyond this many unfinished logins, the oldest is forgotten.
 const MAX_PENDING: usize = 8;

@@ -11,7 +11,7 @@ use crate::sort;
 pub const REDACTED: &str = "[REDACTED]";
 
 /// A shorter value would match ordinary words.
-const MIN_SECRET_CHARS: usize = 8;
+pub const MIN_SECRET_CHARS: usize = 8;
 const MAX_RECENT_SECRETS: usize = 512;
 
 static SECRETS: RwLock<Secrets> = RwLock::new(Secrets::new());

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::reader::{Reader, Section, quote};
-use super::url::{Address, secrets_in};
+use super::secrets;
 use crate::config::node::{Member, Node, Value};
 use crate::config::variables::Unset;
 use crate::config::{Severity, expand_tilde, scalar};
-use crate::text;
+use crate::text::{self, UrlParts};
 
 /// Longer times are cut to this, so that adding one to an `Instant` cannot overflow.
 const LONGEST: Duration = Duration::from_secs(10 * 365 * 86400);
@@ -190,10 +190,13 @@ impl<'a> Field<'a> {
 
     pub fn url(&self) -> Option<String> {
         let url = self.needing_variables().text()?.trim().to_owned();
-        if Address::of_http(&url).is_none() {
-            return self.refuse("must be a URL that starts with http:// or https:// and names a host");
+        if url.contains(char::is_control) {
+            return self.refuse("holds a line break or another control character");
         }
-        secrets_in(&url).for_each(|secret| self.reader.context.keep_secret(secret));
+        if let Err(error) = UrlParts::parse(&url) {
+            return self.refuse(format_args!("cannot be used: {error}"));
+        }
+        secrets::in_url(&url).for_each(|secret| self.reader.context.keep_secret(secret));
         Some(url)
     }
 
@@ -224,7 +227,7 @@ impl<'a> Field<'a> {
             Some(Some(words)) => words.iter().filter_map(|word| self.expand(word)).collect(),
             Some(None) => return self.refuse("has a quote that is never closed; write it as a list"),
         };
-        credentials_among(&arguments).for_each(|secret| self.reader.context.keep_secret(secret));
+        secrets::in_arguments(&arguments).for_each(|secret| self.reader.context.keep_secret(secret));
         Some(arguments)
     }
 
@@ -262,7 +265,7 @@ impl<'a> Field<'a> {
             if text::is_credential_name(name) && !value.contains("${") {
                 context.keep_secret(&value);
             }
-            secrets_in(&value).for_each(|secret| context.keep_secret(secret));
+            secrets::in_url(&value).for_each(|secret| context.keep_secret(secret));
             Some((name.to_owned(), check(name, value, &field)?))
         });
         Some(pairs.collect())
@@ -281,17 +284,4 @@ fn whole<T: TryFrom<u64>>(number: f64, range: RangeInclusive<u32>) -> Option<T> 
     let fits =
         number.fract() == 0.0 && (f64::from(*range.start())..=f64::from(*range.end())).contains(&number);
     T::try_from(fits.then_some(number as u64)?).ok()
-}
-
-/// The values in `--token VALUE`, `--token=VALUE`, `TOKEN=VALUE`, `Authorization: VALUE` and URLs.
-fn credentials_among(arguments: &[String]) -> impl Iterator<Item = &str> {
-    let apart = arguments
-        .windows(2)
-        .filter(|pair| pair[0].starts_with('-') && !pair[0].contains('=') && !pair[1].starts_with(['-', '/']))
-        .map(|pair| (pair[0].as_str(), pair[1].as_str()));
-    let joined = arguments.iter().filter_map(|argument| argument.split_once(['=', ':']));
-    let named = apart.chain(joined).filter(|(name, value)| {
-        !name.contains(['/', '@']) && !value.contains("${") && text::is_credential_name(name)
-    });
-    named.map(|(_, value)| value.trim()).chain(arguments.iter().flat_map(|text| secrets_in(text)))
 }

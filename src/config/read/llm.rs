@@ -2,9 +2,9 @@
 
 use super::field::Field;
 use super::reader::{Reader, Section};
-use super::url::Address;
 use crate::config::LlmConfig;
 use crate::config::node::Node;
+use crate::text::UrlParts;
 
 /// Providers that Hermes Agent knows by name: their endpoints, and the variables with their keys.
 const PROVIDERS: &[(&str, &str, &str)] = &[
@@ -51,9 +51,9 @@ fn hermes_endpoint(reader: &Reader, section: &Node) -> Option<LlmConfig> {
     }
     let provider = value("provider").and_then(|name| PROVIDERS.iter().find(|(known, ..)| *known == name));
     let url = value("base_url").or(provider.map(|(_, url, _)| (*url).to_owned()))?;
-    let host = Address::of_http(&url)?.host;
+    let host = UrlParts::parse(&url).ok()?.host;
     let usual =
-        PROVIDERS.iter().find(|(_, url, _)| Address::of_http(url).is_some_and(|known| known.host == host));
+        PROVIDERS.iter().find(|(_, url, _)| UrlParts::parse(url).is_ok_and(|known| known.host == host));
     let variable = value("key_env").or(value("api_key_env")).or(usual.map(|(.., name)| (*name).to_owned()));
     let api_key = value("api_key").or_else(|| Some(reader.context.variables.get(&variable?)?.to_owned()));
     if let Some(key) = &api_key {

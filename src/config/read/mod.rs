@@ -6,9 +6,9 @@ mod llm;
 mod oauth;
 mod own_daemon;
 mod reader;
+mod secrets;
 mod settings;
 mod transport;
-mod url;
 
 use std::collections::HashSet;
 use std::path::Path;

@@ -1,18 +1,28 @@
 //! Recognises an entry that would make the daemon a client of itself.
 
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
-use super::url::Address;
 use crate::config::{Paths, Settings, StdioConfig, Transport, expand_tilde, user_home};
+use crate::text::UrlParts;
 
 pub fn is_reached_by(transport: &Transport, paths: &Paths, settings: &Settings) -> bool {
     match transport {
         Transport::Stdio(stdio) => is_served_by(stdio, paths),
-        Transport::Http(http) => {
-            Address::of_http(&http.url).zip(settings.http.listen).is_some_and(|(url, own)| url.reaches(own))
-        }
+        Transport::Http(http) => settings.http.listen.is_some_and(|own| leads_to(&http.url, own)),
         Transport::Bundled(_) => false,
     }
+}
+
+/// Whether `url` plainly is the local listener `listen`.
+fn leads_to(url: &str, listen: SocketAddr) -> bool {
+    let Ok(UrlParts { host, port, .. }) = UrlParts::parse(url) else { return false };
+    let ours = listen.ip();
+    let same_host = match host.parse::<IpAddr>() {
+        Ok(ip) => ip == ours || (ours.is_unspecified() && ip.is_loopback()),
+        Err(_) => host == "localhost" && (ours.is_loopback() || ours.is_unspecified()),
+    };
+    same_host && port == listen.port()
 }
 
 fn is_served_by(stdio: &StdioConfig, paths: &Paths) -> bool {

@@ -35,9 +35,7 @@ impl<'a> Context<'a> {
     }
 
     pub fn keep_secret(&self, value: &str) {
-        /// Blanking out anything shorter would mangle ordinary words.
-        const MIN_CHARS: usize = 8;
-        if value.chars().count() >= MIN_CHARS {
+        if value.chars().count() >= text::MIN_SECRET_CHARS {
             self.secrets.borrow_mut().insert(value.to_owned());
         }
     }

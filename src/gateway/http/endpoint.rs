@@ -13,9 +13,9 @@ use crate::coordinator::Snapshot;
 use crate::dispatch::{Principal, Scope};
 use crate::gateway::outlet::Outlet;
 use crate::gateway::session::{Door, Session};
-use crate::net::encoding::percent_decode;
 use crate::protocol::stateless::{self, Preamble};
 use crate::protocol::{Json, Kind, Message, RpcError, code, headers};
+use crate::text::percent_decode;
 use crate::tokens::Token;
 
 const SESSION_ID: &str = "Mcp-Session-Id";

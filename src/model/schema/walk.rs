@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::Node;
-use crate::net::encoding::percent_decode;
+use crate::text::percent_decode;
 
 pub const COMBINATORS: [&str; 3] = ["allOf", "anyOf", "oneOf"];
 

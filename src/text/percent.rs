@@ -2,12 +2,12 @@
 
 use std::fmt::Write;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+/// Escapes all but the characters that are unreserved in a URL.
+pub fn percent_encode(text: &str) -> String {
+    escape_unless(text, |byte| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte))
+}
 
-use crate::text::percent_encode;
-
-pub(super) fn escape_unless(text: &str, keep: impl Fn(u8) -> bool) -> String {
+pub(super) fn escape_unless(text: &str, keep: fn(u8) -> bool) -> String {
     let mut out = String::with_capacity(text.len());
     for byte in text.bytes() {
         if keep(byte) {
@@ -53,11 +53,6 @@ pub fn form_decode(form: &str) -> Vec<(String, String)> {
         .map(|field| field.split_once('=').unwrap_or((field, "")))
         .map(|(name, value)| (decode(name), decode(value)))
         .collect()
-}
-
-/// The value of an `Authorization` header in the Basic scheme.
-pub fn basic_auth(user: &str, password: &str) -> String {
-    format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
 }
 
 #[cfg(test)]
