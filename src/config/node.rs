@@ -60,7 +60,7 @@ impl Member {
 
 impl Node {
     /// A mapping in which the last of two equal keys wins, and any key wins over an inherited one.
-    pub fn from_members(members: impl IntoIterator<Item = Member>) -> Self {
+    pub fn from_members(members: Vec<Member>) -> Self {
         let mut unique: Vec<Member> = Vec::new();
         let mut places = HashMap::new();
         for member in members {
@@ -78,7 +78,7 @@ impl Node {
     }
 
     pub fn map<'a>(pairs: impl IntoIterator<Item = (&'a str, Node)>) -> Self {
-        Self::from_members(pairs.into_iter().map(|(key, value)| Member::new(key.into(), value)))
+        Self::from_members(pairs.into_iter().map(|(key, value)| Member::new(key.into(), value)).collect())
     }
 
     /// A number or a boolean: text that is written without quotes.
@@ -143,7 +143,7 @@ impl Node {
             Some(fallback) => Some(Member { value: member.value.with_defaults(fallback), ..member.clone() }),
         });
         let inherited = defaults.members().iter().map(|member| Member { inherited: true, ..member.clone() });
-        Node { value: Self::from_members(own.chain(inherited)).value, ..self.clone() }
+        Node { value: Self::from_members(own.chain(inherited).collect()).value, ..self.clone() }
     }
 
     /// False for the null that a key with nothing after it has.
@@ -198,7 +198,13 @@ impl From<&str> for Node {
 
 impl FromIterator<Node> for Node {
     fn from_iter<T: IntoIterator<Item = Node>>(items: T) -> Self {
-        Value::List(items.into_iter().collect()).into()
+        Vec::from_iter(items).into()
+    }
+}
+
+impl From<Vec<Node>> for Node {
+    fn from(items: Vec<Node>) -> Self {
+        Value::List(items.into()).into()
     }
 }
 

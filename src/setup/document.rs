@@ -196,7 +196,7 @@ fn without(node: &Node, path: &[&str], key: &str) -> Node {
     let inner = path.split_first().map(|(name, rest)| {
         Member::new((*name).into(), without(node.get(name).unwrap_or(&Node::default()), rest, key))
     });
-    Node::from_members(others.chain(inner))
+    Node::from_members(others.chain(inner).collect())
 }
 
 #[cfg(test)]

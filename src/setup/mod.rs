@@ -15,7 +15,7 @@ pub use emit::block as to_yaml;
 pub use env_file::save_variables;
 pub use file::edit_config;
 
-use crate::config::node::Node;
+use crate::config::node::{Member, Node};
 use crate::protocol::{Failure, Kind};
 
 fn config_error(problem: impl Display) -> Failure {
@@ -24,17 +24,17 @@ fn config_error(problem: impl Display) -> Failure {
 
 /// A mapping under construction. Keys keep the order in which they were first set.
 #[derive(Clone, Default)]
-pub struct Keys(Vec<(String, Node)>);
+pub struct Keys(Vec<Member>);
 
 impl Keys {
     /// Leaves out a value that is missing, or an empty list or mapping.
     pub fn set(&mut self, key: &str, value: impl Into<Option<Node>>) {
         if let Some(value) = value.into().filter(|value| !value.is_empty()) {
-            self.0.push((key.to_owned(), value));
+            self.0.push(Member::new(key.into(), value));
         }
     }
 
     pub fn build(self) -> Node {
-        Node::map(self.0.iter().map(|(key, value)| (key.as_str(), value.clone())))
+        Node::from_members(self.0)
     }
 }

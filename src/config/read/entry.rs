@@ -79,15 +79,17 @@ fn recycling(entry: &Section, server: &mut ServerConfig) {
 
 fn policy(entry: &Section, server: &mut ServerConfig) {
     use ProtocolChoice::{Auto, Legacy, Stateless};
-    let protocols = [("auto", Auto), ("legacy", Legacy), ("stateless", Stateless)];
-    entry.set(&mut server.protocol, "protocol", |field| field.choice(&protocols));
+
+    entry.set(&mut server.protocol, "protocol", |field| {
+        field.choice(&[("auto", Auto), ("legacy", Legacy), ("stateless", Stateless)])
+    });
     entry.set(&mut server.start, "start", |field| {
         field.choice(&[("eager", Start::Eager), ("lazy", Start::Lazy)])
     });
     // A YAML 1.1 program that rewrites the file turns `off` into `false`.
-    let pins =
-        [("warn", PinMode::Warn), ("block", PinMode::Block), ("off", PinMode::Off), ("false", PinMode::Off)];
-    entry.set(&mut server.pin, "pin", |field| field.choice(&pins));
+    entry.set(&mut server.pin, "pin", |field| {
+        field.choice(&[("warn", PinMode::Warn), ("block", PinMode::Block), ("off|false", PinMode::Off)])
+    });
     entry.set(&mut server.allow_tool_override, "allow_tool_override", Field::flag);
     entry.set(&mut server.max_concurrency, "max_concurrency", |field| field.count(1..=65_536));
     entry.set(&mut server.max_message_bytes, "max_message_bytes", Field::bytes);
@@ -139,14 +141,17 @@ fn sampling(section: &Section, enabled: bool) -> SamplingConfig {
     use SamplingLogLevel::{Debug, Info, Warning};
     let mut sampling =
         SamplingConfig { enabled, model: section.value("model", Field::word), ..Default::default() };
-    let count = |field: &Field| field.lenient().count::<u32>(0..=u32::MAX);
+    fn count(field: &Field) -> Option<u32> {
+        field.lenient().count(0..=u32::MAX)
+    }
     section.set(&mut sampling.allowed_models, "allowed_models", Field::words);
     section.set(&mut sampling.max_tokens_cap, "max_tokens_cap", |field| Some(count(field)?.max(1)));
     section.set(&mut sampling.max_rpm, "max_rpm", |field| Some(count(field)?.max(1)));
     section.set(&mut sampling.max_tool_rounds, "max_tool_rounds", count);
     section.set(&mut sampling.timeout, "timeout", |field| field.lenient().seconds());
-    let levels = [("debug", Debug), ("info", Info), ("warning", Warning), ("warn", Warning)];
-    section.set(&mut sampling.log_level, "log_level", |field| field.lenient().choice(&levels));
+    section.set(&mut sampling.log_level, "log_level", |field| {
+        field.lenient().choice(&[("debug", Debug), ("info", Info), ("warning|warn", Warning)])
+    });
     sampling
 }
 

@@ -56,12 +56,12 @@ impl<'a> Field<'a> {
     }
 
     /// Shows the value as it is written, so nothing that a variable holds.
-    pub fn expected<T>(&self, what: impl Display) -> Option<T> {
-        self.report_unexpected(&what);
+    fn expected<T>(&self, what: &str) -> Option<T> {
+        self.report_unexpected(what);
         None
     }
 
-    fn report_unexpected(&self, what: &dyn Display) {
+    fn report_unexpected(&self, what: &str) {
         let found = self.node.text().map_or_else(|| self.node.kind().to_owned(), quote);
         self.report_wrong(&format_args!("must be {what}, not {found}"));
     }
@@ -121,11 +121,11 @@ impl<'a> Field<'a> {
     }
 
     /// What `parse` makes of the text, which must be `what`.
-    pub fn parsed<T>(&self, what: impl Display, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
-        parse(self.scalar(&what)?.trim()).or_else(|| self.expected(what))
+    pub fn parsed<T>(&self, what: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+        parse(self.scalar(what)?.trim()).or_else(|| self.expected(what))
     }
 
-    fn scalar(&self, what: &dyn Display) -> Option<String> {
+    fn scalar(&self, what: &str) -> Option<String> {
         if self.node.text().is_some() { self.text() } else { self.expected(what) }
     }
 
@@ -154,27 +154,33 @@ impl<'a> Field<'a> {
         .filter(|time| !time.is_zero())
     }
 
-    pub fn count<T: TryFrom<u64>>(&self, range: RangeInclusive<u32>) -> Option<T> {
+    pub fn count<T: TryFrom<u32>>(&self, range: RangeInclusive<u32>) -> Option<T> {
+        self.whole_number(range)?.try_into().ok()
+    }
+
+    fn whole_number(&self, range: RangeInclusive<u32>) -> Option<u32> {
         let what = match (range.start(), *range.end()) {
             (least, u32::MAX) => format!("a whole number, {least} or more"),
             (least, most) => format!("a whole number from {least} to {most}"),
         };
-        self.parsed(what, |text| whole(scalar::number(text)?, range))
+        self.parsed(&what, |text| whole(scalar::number(text)?, range))
     }
 
     pub fn bytes(&self) -> Option<usize> {
         let what = "a size from 1 KiB to 2 GiB, such as 1048576 or 64 MiB";
-        self.parsed(what, |text| whole(scalar::bytes(text)?.round(), 1 << 10..=1 << 31))
+        self.parsed(what, |text| whole(scalar::bytes(text)?.round(), 1 << 10..=1 << 31)?.try_into().ok())
     }
 
-    /// Case does not matter, nor `-` against `_`. Where a value has two names, the first is advised.
-    pub fn choice<T: Copy + PartialEq>(&self, choices: &[(&str, T)]) -> Option<T> {
-        let mut advised = choices.to_vec();
-        advised.dedup_by_key(|(_, value)| *value);
-        let names: Vec<_> = advised.iter().map(|(name, _)| *name).collect();
-        self.parsed(format!("one of {}", names.join(", ")), |text| {
+    /// Case does not matter, nor `-` against `_`. Of a value's names, written `a|b`, the first is advised.
+    pub fn choice<T: Copy, const N: usize>(&self, choices: &[(&str, T); N]) -> Option<T> {
+        Some(choices[self.position_among(&choices.map(|(names, _)| names))?].1)
+    }
+
+    fn position_among(&self, choices: &[&str]) -> Option<usize> {
+        let advised: Vec<_> = choices.iter().filter_map(|names| names.split('|').next()).collect();
+        self.parsed(&format!("one of {}", advised.join(", ")), |text| {
             let text = text.to_ascii_lowercase().replace('-', "_");
-            choices.iter().find(|(name, _)| *name == text).map(|(_, value)| *value)
+            choices.iter().position(|names| names.split('|').any(|name| name == text))
         })
     }
 
@@ -255,10 +261,7 @@ impl<'a> Field<'a> {
     }
 
     /// A mapping of names to text, each pair of which `check` may change or refuse.
-    pub fn pairs(
-        &self,
-        check: impl Fn(&str, String, &Self) -> Option<String>,
-    ) -> Option<Vec<(String, String)>> {
+    pub fn pairs(&self, check: fn(&str, String, &Self) -> Option<String>) -> Option<Vec<(String, String)>> {
         let pairs = self.named()?.into_iter().filter_map(|(name, field)| {
             let value = field.text()?;
             let context = self.reader.context;
@@ -280,8 +283,8 @@ fn duration(text: &str) -> Option<Duration> {
     Duration::try_from_secs_f64(scalar::seconds(text)?.min(LONGEST.as_secs_f64())).ok()
 }
 
-fn whole<T: TryFrom<u64>>(number: f64, range: RangeInclusive<u32>) -> Option<T> {
+fn whole(number: f64, range: RangeInclusive<u32>) -> Option<u32> {
     let fits =
         number.fract() == 0.0 && (f64::from(*range.start())..=f64::from(*range.end())).contains(&number);
-    T::try_from(fits.then_some(number as u64)?).ok()
+    fits.then_some(number as u32)
 }

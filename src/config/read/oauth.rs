@@ -5,15 +5,13 @@ use super::reader::Section;
 use super::transport::header_value;
 use crate::config::{ClientAuthMethod, OAuthConfig, OAuthFlow, PrivateKey};
 
-const FLOWS: &[(&str, OAuthFlow)] = &[
-    ("authorization_code", OAuthFlow::AuthorizationCode),
-    ("browser", OAuthFlow::AuthorizationCode),
+const FLOWS: &[(&str, OAuthFlow); 3] = &[
+    ("authorization_code|browser", OAuthFlow::AuthorizationCode),
     ("client_credentials", OAuthFlow::ClientCredentials),
-    ("device", OAuthFlow::Device),
-    ("device_code", OAuthFlow::Device),
+    ("device|device_code", OAuthFlow::Device),
 ];
 
-const AUTH_METHODS: &[(&str, ClientAuthMethod)] = &[
+const AUTH_METHODS: &[(&str, ClientAuthMethod); 4] = &[
     ("none", ClientAuthMethod::None),
     ("client_secret_basic", ClientAuthMethod::ClientSecretBasic),
     ("client_secret_post", ClientAuthMethod::ClientSecretPost),
@@ -21,8 +19,9 @@ const AUTH_METHODS: &[(&str, ClientAuthMethod)] = &[
 ];
 
 pub fn read(entry: &Section) -> Option<OAuthConfig> {
-    let kinds = [("oauth", true), ("none", false), ("header", false), ("bearer", false), ("api_key", false)];
-    let chosen = entry.value("auth", |field| field.lenient().choice(&kinds));
+    let chosen = entry.value("auth", |field| {
+        field.lenient().choice(&[("oauth", true), ("none|header|bearer|api_key", false)])
+    });
     if chosen == Some(false) {
         entry.ignore(&["oauth"], "`auth` is not `oauth`");
         return None;

@@ -54,6 +54,10 @@ impl<'a> Reader<'a> {
     }
 
     pub fn report(&self, severity: Severity, position: Position, message: impl Display) {
+        self.record(severity, position, &message);
+    }
+
+    fn record(&self, severity: Severity, position: Position, message: &dyn Display) {
         let mut diagnostics = self.diagnostics.borrow_mut();
         if diagnostics.iter().filter(|earlier| earlier.severity == severity).count() < MAX_DIAGNOSTICS {
             let diagnostic = Diagnostic::error(self.file, Some(position), message.to_string());
@@ -94,9 +98,12 @@ impl<'a> Section<'a> {
         members: &'a [Member],
         read: impl FnOnce(&Self) -> T,
     ) -> T {
-        let section = Self::new(reader, path, members);
-        let value = read(&section);
-        section.report_leftovers();
+        Self::new(reader, path, members).read_with(read)
+    }
+
+    fn read_with<T>(self, read: impl FnOnce(&Self) -> T) -> T {
+        let value = read(&self);
+        self.report_leftovers();
         value
     }
 
@@ -129,20 +136,24 @@ impl<'a> Section<'a> {
     }
 
     /// The value of `key` as `read` takes it. `None` also when `read` has reported it as wrong.
-    pub fn value<T>(&self, key: &'static str, read: impl FnOnce(&Field<'a>) -> Option<T>) -> Option<T> {
+    pub fn value<T>(&self, key: &'static str, read: fn(&Field<'a>) -> Option<T>) -> Option<T> {
         read(&self.get(key)?)
     }
 
     /// Replaces a default with the value of `key`, if there is a good one.
-    pub fn set<T>(&self, place: &mut T, key: &'static str, read: impl FnOnce(&Field<'a>) -> Option<T>) {
+    pub fn set<T>(&self, place: &mut T, key: &'static str, read: fn(&Field<'a>) -> Option<T>) {
         if let Some(value) = self.value(key, read) {
             *place = value;
         }
     }
 
     pub fn section<T>(&self, key: &'static str, read: impl FnOnce(&Section<'a>) -> T) -> T {
+        self.inner(key).read_with(read)
+    }
+
+    fn inner(&self, key: &'static str) -> Self {
         let members = self.value(key, Field::members).unwrap_or_default();
-        Self::read(self.reader, &format!("{}{key}", self.prefix), members, read)
+        Self::new(self.reader, &format!("{}{key}", self.prefix), members)
     }
 
     /// Whether `key` has a value that did not come from `defaults` or a merge.

@@ -57,21 +57,25 @@ fn http(section: &Section) -> HttpEndpointConfig {
     let port_zero = section.get("listen").filter(|field| field.node.text() == Some("0"));
     let what = "an address and port, such as 127.0.0.1:8765";
     http.listen = port_zero.or(unless_off(section, "listen")).and_then(|field| field.parsed(what, listen));
-    section.set(&mut http.auth, "auth", |field| {
-        let auth = field.choice(&[("token", HttpAuth::Token), ("none", HttpAuth::None)])?;
-        match http.listen {
-            Some(address) if auth == HttpAuth::None && !address.ip().to_canonical().is_loopback() => field
-                .refuse(format_args!(
-                    "may be `none` on loopback only; with {address}, use `token` and `hermesctl token create`"
-                )),
-            _ => Some(auth),
-        }
-    });
+    if let Some(auth) = section.get("auth").and_then(|field| http_auth(&field, http.listen)) {
+        http.auth = auth;
+    }
     section.set(&mut http.allowed_origins, "allowed_origins", Field::words);
     section.set(&mut http.allowed_hosts, "allowed_hosts", Field::words);
     section.set(&mut http.session_timeout, "session_timeout", Field::seconds);
     section.set(&mut http.max_connections, "max_connections", |field| field.count(1..=65_536));
     http
+}
+
+fn http_auth(field: &Field, listen: Option<SocketAddr>) -> Option<HttpAuth> {
+    let auth = field.choice(&[("token", HttpAuth::Token), ("none", HttpAuth::None)])?;
+    match listen {
+        Some(address) if auth == HttpAuth::None && !address.ip().to_canonical().is_loopback() => field
+            .refuse(format_args!(
+                "may be `none` on loopback only; with {address}, use `token` and `hermesctl token create`"
+            )),
+        _ => Some(auth),
+    }
 }
 
 /// A port without a host, or with `localhost`, is on loopback.
@@ -82,7 +86,7 @@ fn listen(text: &str) -> Option<SocketAddr> {
 
 fn profile(section: &Section, known: &[&str]) -> ProfileConfig {
     section.refuse_unknown_keys();
-    let servers = section.value("servers", |field| {
+    let servers = section.get("servers").and_then(|field| {
         let names = field.words()?;
         for name in
             names.iter().filter(|name| !name.contains(['*', '?', '[']) && !known.contains(&name.as_str()))
@@ -96,8 +100,9 @@ fn profile(section: &Section, known: &[&str]) -> ProfileConfig {
         ProfileConfig { servers, include: section.value("include", Field::words), ..Default::default() };
     section.set(&mut profile.exclude, "exclude", Field::words);
     section.set(&mut profile.read_only, "read_only", Field::flag);
-    let modes = [("full", ProfileMode::Full), ("search", ProfileMode::Search)];
-    section.set(&mut profile.mode, "mode", |field| field.choice(&modes));
+    section.set(&mut profile.mode, "mode", |field| {
+        field.choice(&[("full", ProfileMode::Full), ("search", ProfileMode::Search)])
+    });
     profile
 }
 
@@ -108,7 +113,8 @@ fn osv(section: &Section, enabled: bool) -> OsvConfig {
         endpoint.clone_into(&mut osv.endpoint);
     }
     section.set(&mut osv.endpoint, "endpoint", Field::url);
-    let policies = [("allow", OsvOnError::Allow), ("block", OsvOnError::Block)];
-    section.set(&mut osv.on_error, "on_error", |field| field.choice(&policies));
+    section.set(&mut osv.on_error, "on_error", |field| {
+        field.choice(&[("allow", OsvOnError::Allow), ("block", OsvOnError::Block)])
+    });
     osv
 }

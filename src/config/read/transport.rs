@@ -80,8 +80,7 @@ fn variable(name: &str, value: String, field: &Field) -> Option<String> {
 
 fn http(entry: &Section, url: &Field, flavor: Option<Field>) -> HttpConfig {
     use HttpFlavor::{Auto, Sse};
-    let flavors =
-        [("http", Auto), ("streamable_http", Auto), ("streamablehttp", Auto), ("auto", Auto), ("sse", Sse)];
+    let flavors = [("http|streamable_http|streamablehttp|auto", Auto), ("sse", Sse)];
     HttpConfig {
         url: url.url().unwrap_or_default(),
         flavor: flavor.and_then(|field| field.lenient().choice(&flavors)).unwrap_or_default(),
