@@ -71,8 +71,7 @@ fn read_prompt(args: &mut Args) -> Result<String, Failure> {
 }
 
 fn configured_llm(context: &Context) -> Result<LlmConfig, Failure> {
-    let config =
-        config::load(context.paths()?).map_err(|error| Failure::new(Kind::Config, error.to_string()))?;
+    let config = config::load(context.paths()?)?;
     security::learn_secrets(context.paths()?, &config);
     config.settings.llm.ok_or_else(|| {
         let file = config.file.display();

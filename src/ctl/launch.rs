@@ -77,7 +77,7 @@ fn is_serving(paths: &Paths) -> bool {
 
 fn explain_exit(paths: &Paths, logged_before: u64) -> Failure {
     if let Err(problem) = config::load(paths) {
-        return Failure::new(Kind::Config, problem.to_string());
+        return problem.into();
     }
     let log = paths.log_file();
     let said = read_from(&log, logged_before).unwrap_or_default();

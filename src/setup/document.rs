@@ -27,11 +27,11 @@ pub struct Document {
 impl Document {
     /// A missing file reads as an empty one.
     pub fn read(path: &Path) -> Result<Self, Failure> {
-        Self::parse(Source::read_or_empty(path).map_err(config_error)?)
+        Self::parse(Source::read_or_empty(path)?)
     }
 
     pub(super) fn parse(source: Source) -> Result<Self, Failure> {
-        let root = source.parse_yaml().map_err(config_error)?;
+        let root = source.parse_yaml()?;
         let is_usable = |node: &Node| node.is_map() || node.is_null();
         if !is_usable(&root) || !root.get(SERVERS).is_none_or(is_usable) {
             let file = source.path.display();

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use super::{file, splice};
+use super::file::LockedFile;
+use super::splice;
 use crate::config::dotenv;
 use crate::protocol::Failure;
 
@@ -10,9 +11,10 @@ pub fn save_variables(env_file: &Path, variables: &[(String, String)]) -> Result
     if variables.is_empty() {
         return Ok(());
     }
-    file::rewrite(env_file, |source| {
-        Ok((variables.iter().fold(source.text.clone(), |text, (name, value)| assign(text, name, value)), ()))
-    })
+    let file = LockedFile::open(env_file)?;
+    let text =
+        variables.iter().fold(file.source.text.clone(), |text, (name, value)| assign(text, name, value));
+    file.save(&text)
 }
 
 /// Replaces the assignment that counts, which is the last, or else adds one.

@@ -21,43 +21,68 @@ pub fn edit_config<T>(
     path: &Path,
     change: impl FnOnce(&mut Document) -> Result<T, Failure>,
 ) -> Result<T, Failure> {
-    rewrite(path, |source| {
-        let mut document = Document::parse(source.clone())?;
-        let outcome = change(&mut document)?;
-        Ok((document.source().text.clone(), outcome))
-    })
+    let file = LockedFile::open(path)?;
+    let mut document = Document::parse(file.source.clone())?;
+    let outcome = change(&mut document)?;
+    file.save(&document.source().text).map(|()| outcome)
 }
 
-/// Replaces the file's text with what `change` makes of it. A missing file is empty.
-pub fn rewrite<T>(
-    path: &Path,
-    change: impl FnOnce(&Source) -> Result<(String, T), Failure>,
-) -> Result<T, Failure> {
-    let failed = |error: io::Error| {
-        let needs_root = error.kind() == io::ErrorKind::PermissionDenied && user::uid() != 0;
-        let remedy = if needs_root { "; run this command with sudo" } else { "" };
-        config_error(format!("cannot change {}: {error}{remedy}", path.display()))
-    };
-    let target = follow_links(path);
-    let folder = lock_folder(&target).map_err(failed)?;
-    // A rename would get past a read-only file, which says that it is not to be changed.
-    let existing = match OpenOptions::new().read(true).write(true).open(&target) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-        opened => Some(opened.and_then(|file| file.metadata()).map_err(failed)?),
-    };
-    if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
-        return Err(failed(io::Error::other("it is not a regular file")));
-    }
-    let source = Source::read_or_empty(path).map_err(config_error)?;
-    let (text, outcome) = change(&source)?;
-    if text != source.text {
-        let bytes = source.encode(&text).ok_or_else(|| failed(io::Error::other("save it as UTF-8 first")))?;
-        if bytes.len() > MAX_FILE_BYTES {
-            return Err(failed(io::Error::other(format!("it would pass {} MiB", MAX_FILE_BYTES >> 20))));
+/// A file that no other edit of ours can change until this is dropped.
+pub struct LockedFile {
+    /// A missing file is empty.
+    pub source: Source,
+    /// Where its links lead.
+    target: PathBuf,
+    existing: Option<Metadata>,
+    folder: File,
+}
+
+impl LockedFile {
+    pub fn open(path: &Path) -> Result<Self, Failure> {
+        let failed = |error| cannot_change(path, error);
+        let target = follow_links(path);
+        let folder = lock_folder(&target).map_err(failed)?;
+        // A rename would get past a read-only file, which says that it is not to be changed.
+        let existing = match OpenOptions::new().read(true).write(true).open(&target) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            opened => Some(opened.and_then(|file| file.metadata()).map_err(failed)?),
+        };
+        if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
+            return Err(failed(io::Error::other("it is not a regular file")));
         }
-        replace(&target, &bytes, existing.as_ref(), &folder).map_err(failed)?;
+        Ok(Self { source: Source::read_or_empty(path)?, target, existing, folder })
     }
-    Ok(outcome)
+
+    pub fn save(self, text: &str) -> Result<(), Failure> {
+        if text == self.source.text {
+            return Ok(());
+        }
+        self.replace(text).map_err(|error| cannot_change(&self.source.path, error))
+    }
+
+    fn replace(&self, text: &str) -> io::Result<()> {
+        let bytes = self.source.encode(text).ok_or_else(|| io::Error::other("save it as UTF-8 first"))?;
+        if bytes.len() > MAX_FILE_BYTES {
+            return Err(io::Error::other(format!("it would pass {} MiB", MAX_FILE_BYTES >> 20)));
+        }
+        let draft = store::Draft::begin(self.target.parent().unwrap_or(Path::new("/")))?;
+        // What root makes in a service's folder must stay readable to the service.
+        let model = self.existing.clone().or(self.folder.metadata().ok().filter(|_| user::uid() == 0));
+        if let Some(model) = model {
+            fchown(&draft.file, Some(model.uid()), Some(model.gid()))?;
+        }
+        if let Some(existing) = &self.existing {
+            acl::copy(&File::open(&self.target)?, &draft.file)?;
+            draft.file.set_permissions(existing.permissions())?;
+        }
+        draft.publish(&bytes, &self.target)
+    }
+}
+
+fn cannot_change(path: &Path, error: io::Error) -> Failure {
+    let needs_root = error.kind() == io::ErrorKind::PermissionDenied && user::uid() != 0;
+    let remedy = if needs_root { "; run this command with sudo" } else { "" };
+    config_error(format!("cannot change {}: {error}{remedy}", path.display()))
 }
 
 /// Unlike `canonicalize`, this also follows a link to a file that is yet to be made.
@@ -76,18 +101,4 @@ fn lock_folder(file: &Path) -> io::Result<File> {
         // NFS cannot lock a folder; the replacement is still atomic.
         Ok(()) | Err(TryLockError::Error(_)) => Ok(folder),
     }
-}
-
-fn replace(target: &Path, bytes: &[u8], existing: Option<&Metadata>, folder: &File) -> io::Result<()> {
-    let draft = store::Draft::begin(target.parent().unwrap_or(Path::new("/")))?;
-    // What root makes in a service's folder must stay readable to the service.
-    let model = existing.cloned().or(folder.metadata().ok().filter(|_| user::uid() == 0));
-    if let Some(model) = model {
-        fchown(&draft.file, Some(model.uid()), Some(model.gid()))?;
-    }
-    if let Some(existing) = existing {
-        acl::copy(&File::open(target)?, &draft.file)?;
-        draft.file.set_permissions(existing.permissions())?;
-    }
-    draft.publish(bytes, target)
 }

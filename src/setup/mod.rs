@@ -8,8 +8,6 @@ mod file;
 pub mod import;
 mod splice;
 
-use std::fmt::Display;
-
 pub use document::Document;
 pub use emit::block as to_yaml;
 pub use env_file::save_variables;
@@ -18,8 +16,8 @@ pub use file::edit_config;
 use crate::config::node::{Member, Node};
 use crate::protocol::{Failure, Kind};
 
-fn config_error(problem: impl Display) -> Failure {
-    Failure::new(Kind::Config, problem.to_string())
+fn config_error(problem: String) -> Failure {
+    Failure::new(Kind::Config, problem)
 }
 
 /// A mapping under construction. Keys keep the order in which they were first set.

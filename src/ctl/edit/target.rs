@@ -53,8 +53,7 @@ impl<'a> Target<'a> {
     }
 
     fn interpret_with(&self, document: &Document, unsaved: &[(String, String)]) -> Result<Config, Failure> {
-        let config = config::inspect_source(document.source(), &self.paths, unsaved)
-            .map_err(|diagnostic| Failure::new(Kind::Config, diagnostic.to_string()))?;
+        let config = config::inspect_source(document.source(), &self.paths, unsaved)?;
         security::learn_secrets(&self.paths, &config);
         Ok(config)
     }

@@ -88,27 +88,27 @@ impl Client {
 
     /// The client of a JSON file. One that shows no sign is read as Claude Code's portable form.
     pub fn of_json(path: &Path, root: &Node) -> Self {
-        let entries = |node: &'_ Node| node.members().iter().map(|m| m.value.clone()).collect::<Vec<_>>();
         if root.get("mcp_servers").is_some() {
             return Hermes;
         }
         if let (Some(mcp), None) = (root.get("mcp"), root.get("mcpServers")) {
             let is_opencode =
                 |entry: &Node| matches!(entry.get("type").and_then(Node::text), Some("local" | "remote"));
-            let nested = mcp.get("servers").filter(|servers| !is_opencode(servers)).map(entries);
-            return if nested.is_none_or(|nested| nested.iter().any(is_opencode)) {
+            let nested = mcp.get("servers").filter(|servers| !is_opencode(servers)).map(Node::members);
+            return if nested.is_none_or(|nested| nested.iter().any(|m| is_opencode(&m.value))) {
                 Opencode
             } else {
                 VsCode
             };
         }
-        let Some(servers) = root.get("mcpServers").map(entries) else {
+        let Some(servers) = root.get("mcpServers").map(Node::members) else {
             return if root.get("servers").is_some() { VsCode } else { ClaudeCode };
         };
         let folder = path.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
         let place = format!("{folder}/{}", path.file_name().unwrap_or_default().display()).to_lowercase();
         let by_path = PATH_SIGNS.iter().find(|(sign, _)| place.contains(sign));
-        let has_key = |key| servers.iter().chain([root]).any(|node| node.member(key).is_some());
+        let has_key =
+            |key| root.member(key).is_some() || servers.iter().any(|m| m.value.member(key).is_some());
         by_path
             .or_else(|| KEY_SIGNS.iter().find(|(key, _)| has_key(key)))
             .map_or(ClaudeCode, |(_, client)| *client)
@@ -120,7 +120,7 @@ impl Client {
         let mut entry = Keys::default();
         if self == Opencode {
             entry.set("type", Node::from("local"));
-            entry.set("command", [command].iter().chain(args.items()).cloned().collect::<Node>());
+            entry.set("command", Node::from([&[command], args.items()].concat()));
             entry.set("environment", env);
         } else {
             entry.set("command", command);
@@ -147,12 +147,15 @@ fn serve_command(paths: &Paths) -> (Node, Node, Option<Node>) {
     let command = text(&ourselves.filter(|path| path.is_file()).unwrap_or("hermesctl".into()));
     let config = paths.named_config.as_ref().filter(|_| paths.instance == Instance::OwnFile);
     let socket = paths.socket_named.then_some(&paths.control_socket);
-    let options = [("--config", config), ("--socket", socket)];
-    let options = options.into_iter().filter_map(|(flag, path)| Some([flag.into(), text(path?)])).flatten();
-
+    let mut args = vec![Node::from("serve")];
+    for (flag, path) in [("--config", config), ("--socket", socket)] {
+        if let Some(path) = path {
+            args.extend([flag.into(), text(path)]);
+        }
+    }
     let needs_home = !paths.is_in_usual_home() && socket.is_none() && paths.instance != Instance::System;
     let env = needs_home.then(|| Node::map([("HERMES_HOME", text(&paths.home))]));
-    (command, ["serve".into()].into_iter().chain(options).collect(), env)
+    (command, args.into(), env)
 }
 
 /// JSON's strings and lists of them are TOML's too. Mappings must come last.
@@ -164,33 +167,38 @@ fn toml_table(name: &str, table: &Node) -> String {
     format!("[{name}]{}", table.members().iter().map(line).collect::<String>())
 }
 
+/// A variable that names a place, and the place below the home folder that applies without it.
+type Base = (Option<&'static str>, &'static str);
+
+const HOME: Base = (None, "");
+const CONFIG: Base = (Some("XDG_CONFIG_HOME"), ".config");
+
 /// Where each client keeps the user's own servers. Projects' files are not among them: they come
 /// with a checkout, and would run its commands.
+const USUAL_FILES: &[(Client, Base, &str)] = &[
+    (ClaudeDesktop, CONFIG, "Claude/claude_desktop_config.json"),
+    (ClaudeCode, (Some("CLAUDE_CONFIG_DIR"), ""), ".claude.json"),
+    (Cursor, HOME, ".cursor/mcp.json"),
+    (VsCode, CONFIG, "Code/User/mcp.json"),
+    (VsCode, CONFIG, "Code/User/settings.json"),
+    (Codex, (Some("CODEX_HOME"), ".codex"), "config.toml"),
+    (Gemini, HOME, ".gemini/settings.json"),
+    (Windsurf, HOME, ".codeium/windsurf/mcp_config.json"),
+    (Windsurf, HOME, ".codeium/mcp_config.json"),
+    (Cline, (Some("CLINE_MCP_SETTINGS_PATH"), ".cline/data/settings/cline_mcp_settings.json"), ""),
+    (Cline, CONFIG, "Code/User/globalStorage/saoudrizwan.claude-dev/settings/cline_mcp_settings.json"),
+    (Opencode, CONFIG, "opencode/opencode.json"),
+    (Opencode, CONFIG, "opencode/opencode.jsonc"),
+    (ClaudeCode, (Some("COPILOT_HOME"), ".copilot"), "mcp-config.json"),
+];
+
 pub fn usual_files(paths: &Paths) -> Vec<(Client, PathBuf)> {
     let mut files = vec![(Hermes, paths.hermes_config_file())];
     let Some(home) = user_home() else { return files };
-    let chosen = |variable, usual: &str| {
-        env::var_os(variable)
-            .filter(|value| !value.is_empty())
-            .map_or_else(|| home.join(usual), PathBuf::from)
-    };
-    let config = chosen("XDG_CONFIG_HOME", ".config");
-    let cline_extension = "Code/User/globalStorage/saoudrizwan.claude-dev/settings/cline_mcp_settings.json";
-    files.extend([
-        (ClaudeDesktop, config.join("Claude/claude_desktop_config.json")),
-        (ClaudeCode, chosen("CLAUDE_CONFIG_DIR", "").join(".claude.json")),
-        (Cursor, home.join(".cursor/mcp.json")),
-        (VsCode, config.join("Code/User/mcp.json")),
-        (VsCode, config.join("Code/User/settings.json")),
-        (Codex, chosen("CODEX_HOME", ".codex").join("config.toml")),
-        (Gemini, home.join(".gemini/settings.json")),
-        (Windsurf, home.join(".codeium/windsurf/mcp_config.json")),
-        (Windsurf, home.join(".codeium/mcp_config.json")),
-        (Cline, chosen("CLINE_MCP_SETTINGS_PATH", ".cline/data/settings/cline_mcp_settings.json")),
-        (Cline, config.join(cline_extension)),
-        (Opencode, config.join("opencode/opencode.json")),
-        (Opencode, config.join("opencode/opencode.jsonc")),
-        (ClaudeCode, chosen("COPILOT_HOME", ".copilot").join("mcp-config.json")),
-    ]);
+    for &(client, (variable, usual), rest) in USUAL_FILES {
+        let chosen = variable.and_then(env::var_os).filter(|value| !value.is_empty());
+        let base = chosen.map_or_else(|| home.join(usual), PathBuf::from);
+        files.push((client, if rest.is_empty() { base } else { base.join(rest) }));
+    }
     files
 }

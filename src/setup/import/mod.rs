@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 pub use client::{Client, usual_files};
 use placeholders::Scope;
 
-use super::{Document, config_error};
+use super::Document;
 use crate::config::node::{Member, Node};
 use crate::config::{Source, check_server_name};
 use crate::protocol::Failure;
@@ -51,20 +51,20 @@ pub enum Found {
 impl Origin {
     /// `None` if there is no such file. Without a `client`, its name and content tell.
     pub fn read(path: &Path, client: Option<Client>, found: Found) -> Result<Option<Self>, Failure> {
-        let source = Source::read(path, MAX_SOURCE_BYTES).map_err(config_error)?;
+        let source = Source::read(path, MAX_SOURCE_BYTES)?;
         source.map(|source| Self::parse(&source, client, found)).transpose()
     }
 
     fn parse(source: &Source, client: Option<Client>, found: Found) -> Result<Self, Failure> {
         let (path, text) = (&source.path, &source.text);
-        source.require_unicode().map_err(|fault| config_error(source.blame(fault)))?;
+        source.require_unicode().map_err(|fault| source.blame(fault))?;
         let client = client.or_else(|| client_by_format(path, text));
         let root = match client {
             Some(Client::Hermes) => crate::config::yaml::parse(text),
             Some(Client::Codex) => formats::toml(text),
             _ => formats::json(text),
         };
-        let root = root.map_err(|fault| config_error(source.blame(fault)))?;
+        let root = root.map_err(|fault| source.blame(fault))?;
         let client = client.unwrap_or_else(|| Client::of_json(path, &root));
         let mut origin = Self { client, path: path.clone(), servers: Vec::new(), in_projects: 0 };
         let workspace = project_of(path).filter(|_| found == Found::ByName);
