@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::log::{self, Entry};
-use crate::protocol::JsonBuf;
+use crate::protocol::{Json, JsonBuf};
 
 /// Only a write tells that a follower has gone.
 const HEARTBEAT: Duration = Duration::from_secs(15);
@@ -28,4 +28,18 @@ pub fn follow(server: Option<&str>, mut sink: impl Write) -> io::Result<()> {
 
 fn lines(entries: &[Arc<Entry>]) -> String {
     entries.iter().map(|entry| format!("{}\n", JsonBuf::of(&**entry))).collect()
+}
+
+/// The entry on one of those lines.
+pub fn read_line(line: &mut [u8]) -> Option<Entry> {
+    let json = Json::from_bytes(line).ok()?;
+    let text = |key| json.get_str(key).map(String::from);
+    Some(Entry {
+        seq: json.get("seq")?.as_number()?,
+        time: text("time")?,
+        level: text("level")?.parse().ok()?,
+        server: text("server"),
+        stderr: json.get("stderr").is_some_and(Json::is_true),
+        message: text("message")?,
+    })
 }

@@ -22,7 +22,7 @@ use crate::protocol::{Encode, Failure, Json, JsonBuf, Kind, List, Object};
 use crate::text;
 
 /// What a reload did.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize)]
 pub struct Reloaded {
     pub added: Vec<String>,
     pub changed: Vec<String>,

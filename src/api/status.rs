@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 pub use crate::coordinator::BreakerState;
 use crate::coordinator::{Member, Snapshot};
@@ -13,7 +13,7 @@ use crate::security::{audit, permissions};
 pub use crate::upstream::State;
 use crate::{model, text};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 pub struct Status {
     pub version: String,
     pub pid: u32,
@@ -24,7 +24,7 @@ pub struct Status {
     pub servers: Vec<ServerStatus>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 pub struct ServerStatus {
     pub name: String,
     pub state: State,
@@ -42,8 +42,31 @@ pub struct ServerStatus {
     /// The counters of its requests to a model.
     pub sampling: JsonBuf,
     /// Given only when this one server is asked about.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stderr: Vec<String>,
+}
+
+impl ServerStatus {
+    /// The reverse of serialising it.
+    pub fn read(json: Json) -> serde_json::Result<Self> {
+        let texts = |key| json.get(key).map_or(Ok(Vec::new()), Json::parse);
+        Ok(Self {
+            name: json.field("name")?,
+            state: json.field("state")?,
+            transport: json.field("transport")?,
+            protocol: json.get_str("protocol").as_deref().and_then(Revision::parse),
+            software: json.field("software")?,
+            pid: json.get("pid").and_then(Json::as_number),
+            tools: json.field("tools")?,
+            tokens: json.field("tokens")?,
+            restarts: json.field("restarts")?,
+            breaker: json.field("breaker")?,
+            error: json.field("error")?,
+            warnings: texts("warnings")?,
+            sampling: json.field("sampling")?,
+            stderr: texts("stderr")?,
+        })
+    }
 }
 
 /// Every server, or the one named.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::dispatch::Hub;
 use crate::protocol::Failure;
 use crate::registry::Profile;
-pub use crate::tokens::About;
+use crate::tokens::About;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -14,14 +14,14 @@ pub struct Wanted {
     pub profile: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 pub struct Created {
     pub name: String,
     pub profile: Option<String>,
     pub token: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 pub struct Listed {
     pub tokens: Vec<About>,
 }

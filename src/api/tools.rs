@@ -32,7 +32,7 @@ pub enum Format {
     Provider(Provider),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 pub struct Listing {
     /// An array, in the format that was asked for.
     pub tools: JsonBuf,
@@ -40,7 +40,7 @@ pub struct Listing {
     pub warnings: Vec<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 pub struct Described {
     pub definition: JsonBuf,
     /// `server.tool`, unless it is built in.

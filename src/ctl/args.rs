@@ -8,7 +8,7 @@ use std::str::FromStr;
 
 use lexopt::Arg;
 
-use super::command::{Command, Flag, GLOBAL_FLAGS};
+use super::command::{Command, Flag, known_flags};
 use crate::protocol::{Failure, Kind};
 use crate::text::did_you_mean;
 
@@ -74,21 +74,17 @@ impl Args {
         Ok(())
     }
 
-    fn known_flags(&self) -> impl Iterator<Item = &'static Flag> + use<> {
-        self.command.map_or(&[][..], |command| command.flags).iter().chain(GLOBAL_FLAGS)
-    }
-
     fn long_flag(&self, name: &str) -> Result<&'static Flag, Failure> {
-        self.known_flags().find(|flag| flag.name == name).ok_or_else(|| {
+        known_flags(self.command).find(|flag| flag.name == name).ok_or_else(|| {
             let typed = format!("--{name}");
-            let known: Vec<_> = self.known_flags().map(|flag| format!("--{}", flag.name)).collect();
-            let hint = did_you_mean(&typed, known.iter().map(String::as_str));
+            let known = known_flags(self.command).map(|flag| format!("--{}", flag.name));
+            let hint = did_you_mean(&typed, known);
             self.misuse(format_args!("unknown option '{typed}'{hint}"))
         })
     }
 
     fn short_flag(&self, letter: char) -> Result<&'static Flag, Failure> {
-        self.known_flags().find(|flag| flag.short == Some(letter)).ok_or_else(|| {
+        known_flags(self.command).find(|flag| flag.short == Some(letter)).ok_or_else(|| {
             self.misuse(format_args!("unknown option '-{letter}'; to pass it on as it is, put -- before it"))
         })
     }
@@ -99,6 +95,10 @@ impl Args {
 
     /// A usage error that ends by pointing at the right help.
     pub fn misuse(&self, problem: impl Display) -> Failure {
+        self.with_advice(&problem)
+    }
+
+    fn with_advice(&self, problem: &dyn Display) -> Failure {
         let advice = match self.command {
             Some(command) => format!("Usage: {}", super::help::usage(command)),
             None => "Run 'hermesctl --help' for the commands.".to_owned(),
@@ -118,6 +118,18 @@ impl Args {
 
     pub fn optional_path(&mut self) -> Option<PathBuf> {
         self.words.pop_front().map(PathBuf::from)
+    }
+
+    /// The next operand, which must be the last.
+    pub fn last_word(&mut self, what: &str) -> Result<String, Failure> {
+        let word = self.word(what)?;
+        self.finish().map(|()| word)
+    }
+
+    /// The last operand, if there is one.
+    pub fn optional_last_word(&mut self) -> Result<Option<String>, Failure> {
+        let word = self.optional_word()?;
+        self.finish().map(|()| word)
     }
 
     /// Every operand that is left, those after `--` included.
@@ -158,7 +170,7 @@ impl Args {
     }
 
     fn given(&self, flag: &str) -> impl Iterator<Item = &OsStr> {
-        debug_assert!(self.known_flags().any(|known| known.name == flag), "--{flag} is not declared");
+        debug_assert!(known_flags(self.command).any(|known| known.name == flag), "--{flag} is not declared");
         self.flags.iter().filter(move |(name, _)| *name == flag).map(|(_, value)| value.as_os_str())
     }
 }

@@ -1,11 +1,9 @@
 //! `hermesctl check`: all that can be known to be wrong without starting anything.
 
-use serde_json::json;
-
-use super::status::count;
+use super::wording::count;
 use super::{Args, Command, Context, Error, Outcome, Style};
 use crate::config::{self, Config, Diagnostic, EntryState, Source, Transport};
-use crate::protocol::{Failure, Kind};
+use crate::protocol::{Array, Encode, Failure, JsonBuf, Kind, Object};
 use crate::security::{self, permissions};
 use crate::{net, text};
 
@@ -71,20 +69,16 @@ pub fn report(context: &Context, diagnostic: &Diagnostic) {
 }
 
 fn summary(config: &Config, errors: usize, warnings: usize) -> String {
-    let configured = config.servers.len() - usize::from(config.host_stands_in);
     let mut facts = vec![match config.host_stands_in {
+        _ if config.fatal_error().is_some() => "cannot be used".to_owned(),
         true => "no server, so the bundled `host` runs".to_owned(),
-        false => count(configured, "server"),
+        false => count(config.servers.len(), "server"),
     }];
-    if config.fatal_error().is_some() {
-        facts = vec!["cannot be used".to_owned()];
+    for (number, noun) in [(errors, "error"), (warnings, "warning")] {
+        if number > 0 {
+            facts.push(count(number, noun));
+        }
     }
-    facts.extend(
-        [(errors, "error"), (warnings, "warning")]
-            .iter()
-            .filter(|(n, _)| *n > 0)
-            .map(|(n, noun)| count(*n, noun)),
-    );
     if errors + warnings == 0 {
         facts.push("no problems".to_owned());
     }
@@ -100,27 +94,27 @@ fn print_json(context: &Context, config: &Config, errors: &[&Diagnostic], expose
             }
             _ => "invalid",
         };
-        json!({"name": entry.name, "state": state, "transport": entry.transport.map(|kind| kind.name())})
+        let transport = JsonBuf::of(&entry.transport.map(|kind| kind.name()));
+        Object::new().with("name", &*entry.name).with("state", state).with("transport", transport)
     });
     let diagnostics = config.diagnostics.iter().map(|diagnostic| {
-        json!({
-            "severity": diagnostic.severity.name(),
-            "file": diagnostic.file.to_string_lossy(),
-            "line": diagnostic.position.map(|position| position.line),
-            "column": diagnostic.position.map(|position| position.column),
-            "server": diagnostic.server,
-            "message": diagnostic.message,
-        })
+        Object::new()
+            .with("severity", diagnostic.severity.name())
+            .with("file", &*diagnostic.file.to_string_lossy())
+            .with("line", JsonBuf::of(&diagnostic.position.map(|position| position.line)))
+            .with("column", JsonBuf::of(&diagnostic.position.map(|position| position.column)))
+            .with("server", JsonBuf::of(&diagnostic.server.as_deref()))
+            .with("message", &*diagnostic.message)
     });
-    let exposed = exposed.iter().map(|message| json!({"severity": "warning", "message": message}));
-    let mut report = json!({
-        "config": config.file.to_string_lossy(),
-        "servers": servers.collect::<Vec<_>>(),
-        "diagnostics": diagnostics.chain(exposed).collect::<Vec<_>>(),
-    });
+    let exposed =
+        exposed.iter().map(|message| Object::new().with("severity", "warning").with("message", &**message));
+    let mut report = Object::new()
+        .with("config", &*config.file.to_string_lossy())
+        .with("servers", Array(servers))
+        .with("diagnostics", Array(diagnostics.chain(exposed)));
     if !errors.is_empty() {
         let lines: Vec<_> = errors.iter().map(ToString::to_string).collect();
-        report["error"] = json!(Failure::new(Kind::Config, lines.join("\n")));
+        report = report.with("error", JsonBuf::of(&Failure::new(Kind::Config, lines.join("\n"))));
     }
-    context.print_json(&report);
+    context.print_json(&report.into_buf());
 }

@@ -56,6 +56,11 @@ pub const GLOBAL_FLAGS: &[Flag] = &[
     Flag::switch("version", "Show the version").short('V'),
 ];
 
+/// The flags that go with `command`, or with none.
+pub fn known_flags(command: Option<&'static Command>) -> impl Iterator<Item = &'static Flag> {
+    command.map_or(&[][..], |command| command.flags).iter().chain(GLOBAL_FLAGS)
+}
+
 pub type Outcome = Result<(), Error>;
 
 #[derive(Debug)]

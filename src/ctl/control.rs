@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 
 use crate::config::with_socket_path;
 use crate::protocol::{Failure, JsonBuf, Kind};
+use crate::text::percent_encode;
 
 const MAX_HEAD_BYTES: u64 = 8 * 1024;
 const MAX_HEADERS: usize = 32;
@@ -38,6 +39,11 @@ impl Control {
 
     pub fn post(&self, target: &str, body: &impl Serialize) -> Result<JsonBuf, Failure> {
         self.read_json(self.stream("POST", target, JsonBuf::of(body).view().text())?)
+    }
+
+    /// Posts a request that needs no parameters.
+    pub fn order(&self, target: &str) -> Result<JsonBuf, Failure> {
+        self.read_json(self.stream("POST", target, "{}")?)
     }
 
     /// Sends a request and hands over the body of a successful response, unread.
@@ -81,6 +87,16 @@ impl Control {
     }
 }
 
+/// `path`, narrowed to one server if there is a `name`.
+pub fn about_server(path: &str, name: Option<&str>) -> String {
+    name.map_or_else(|| path.to_owned(), |name| format!("{path}?server={}", percent_encode(name)))
+}
+
+/// The target that does `action` to a server.
+pub fn on_server(name: &str, action: &str) -> String {
+    format!("/v1/servers/{}/{action}", percent_encode(name))
+}
+
 /// Reads a response's head.
 fn read_status(response: &mut impl BufRead) -> io::Result<u16> {
     let (mut limited, mut head) = (response.take(MAX_HEAD_BYTES), Vec::new());
@@ -97,8 +113,10 @@ fn read_status(response: &mut impl BufRead) -> io::Result<u16> {
 
 /// Reads an answer of the daemon as a `T`.
 pub fn decode<T: DeserializeOwned>(answer: &JsonBuf) -> Result<T, Failure> {
-    answer.view().parse().map_err(|error| {
-        let remedy = "if it is another version than hermesctl, restart it";
-        Failure::new(Kind::NoDaemon, format!("can't read the daemon's answer ({error}); {remedy}"))
-    })
+    answer.view().parse().map_err(unreadable)
+}
+
+pub fn unreadable(error: serde_json::Error) -> Failure {
+    let remedy = "if it is another version than hermesctl, restart it";
+    Failure::new(Kind::NoDaemon, format!("can't read the daemon's answer ({error}); {remedy}"))
 }

@@ -4,9 +4,10 @@ use std::io::BufRead;
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
-use super::control::decode;
-use super::{Args, Command, Context, Flag, Outcome, Style, status};
-use crate::api::Reloaded;
+use super::control::{on_server, unreadable};
+use super::wording::count;
+use super::{Args, Command, Context, Flag, Outcome, Style, answer, status};
+use crate::api::logs::read_line;
 use crate::api::status::ServerStatus;
 use crate::config::Paths;
 use crate::log::{Entry, Level};
@@ -47,34 +48,35 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 fn reload(context: &Context, args: Args) -> Outcome {
     args.finish()?;
-    let answer = context.control()?.post("/v1/reload", &Json::EMPTY_OBJECT)?;
+    let answer = context.control()?.order("/v1/reload")?;
     if context.json {
         context.print_json(&answer);
         return Ok(());
     }
-    let Reloaded { added, changed, removed, warnings } = decode(&answer)?;
-    warnings.iter().for_each(|warning| context.note(warning));
-    let changes = [("added", added), ("changed", changed), ("removed", removed)];
-    let changes = changes.iter().filter(|(_, names)| !names.is_empty());
-    let changes: Vec<_> = changes.map(|(verb, names)| format!("{verb} {}", names.join(", "))).collect();
+    answer::texts(answer.view(), "warnings").iter().for_each(|warning| context.note(warning));
+    let mut changes = Vec::new();
+    for verb in ["added", "changed", "removed"] {
+        let names = answer::texts(answer.view(), verb);
+        if !names.is_empty() {
+            changes.push(format!("{verb} {}", names.join(", ")));
+        }
+    }
     let summary = if changes.is_empty() { "no server changed".to_owned() } else { changes.join("; ") };
     context.print(format_args!("Reloaded: {summary}."));
     Ok(())
 }
 
 fn restart(context: &Context, mut args: Args) -> Outcome {
-    let name = args.word("SERVER")?;
-    args.finish()?;
-    let target = format!("/v1/servers/{}/restart", percent_encode(&name));
-    let answer = context.control()?.post(&target, &Json::EMPTY_OBJECT)?;
-    let server: ServerStatus = decode(&answer)?;
+    let name = args.last_word("SERVER")?;
+    let answer = context.control()?.order(&on_server(&name, "restart"))?;
+    let server = ServerStatus::read(answer.view()).map_err(unreadable)?;
     if let Some(failure) = status::failure(&server) {
         return Err(failure.into());
     }
     if context.json {
         context.print_json(&answer);
     } else {
-        context.print(format_args!("Restarted {name}: {}.", status::count(server.tools, "tool")));
+        context.print(format_args!("Restarted {name}: {}.", count(server.tools, "tool")));
     }
     Ok(())
 }
@@ -121,8 +123,8 @@ fn logs(context: &Context, mut args: Args) -> Outcome {
     let control = context.existing_control().map_err(|failure| with_log_file(context, failure))?;
     let target = format!("/v1/logs?follow={follow}{}", server.unwrap_or_default());
     // An empty line is a heartbeat.
-    for line in control.stream("GET", &target, "")?.split(b'\n').map_while(Result::ok) {
-        if let Ok(entry) = serde_json::from_slice(&line) {
+    for mut line in control.stream("GET", &target, "")?.split(b'\n').map_while(Result::ok) {
+        if let Some(entry) = read_line(&mut line) {
             print_entry(context, &entry);
         }
         if context.output_closed() {

@@ -2,13 +2,11 @@
 
 use std::path::{self, Path};
 
-use serde_json::json;
-
 use super::edit::{Target, preview};
-use super::status::count;
+use super::wording::count;
 use super::{Args, Command, Context, Flag, Outcome, Style, check};
 use crate::config::Config;
-use crate::protocol::{Failure, Kind};
+use crate::protocol::{Array, Encode, Failure, JsonBuf, Kind, Object};
 use crate::setup::import::{self, Client, Found, Origin};
 use crate::setup::{self, Document};
 use crate::text;
@@ -153,19 +151,20 @@ fn print_json(context: &Context, target: &Target, origins: &[Origin], config: &C
         let is_its =
             |server: &Option<String>| offer.skipped.is_none() && server.as_ref() == Some(&offer.name);
         let problems = config.diagnostics.iter().filter(|d| is_its(&d.server)).map(|d| &d.message);
-        let warnings: Vec<_> =
-            offer.warnings.iter().chain(problems).map(|warning| text::redact(warning)).collect();
-        let skipped = &offer.skipped;
-        json!({"name": offer.name, "added": skipped.is_none(), "skipped": skipped, "warnings": warnings})
+        let warnings = offer.warnings.iter().chain(problems).map(|warning| text::redact(warning).into_buf());
+        Object::new()
+            .with("name", &*offer.name)
+            .with("added", offer.skipped.is_none())
+            .with("skipped", JsonBuf::of(&offer.skipped.as_deref()))
+            .with("warnings", Array(warnings))
     };
     let sources = origins.iter().map(|origin| {
-        json!({
-            "client": origin.client.name(),
-            "file": origin.path.to_string_lossy(),
-            "servers": origin.servers.iter().map(server).collect::<Vec<_>>(),
-            "pointer": origin.client.pointer(&target.paths),
-        })
+        Object::new()
+            .with("client", origin.client.name())
+            .with("file", &*origin.path.to_string_lossy())
+            .with("servers", Array(origin.servers.iter().map(server)))
+            .with("pointer", &*origin.client.pointer(&target.paths))
     });
-    let file = target.file.to_string_lossy();
-    context.print_json(&json!({"config": file, "dry_run": dry_run, "sources": sources.collect::<Vec<_>>()}));
+    let report = Object::new().with("config", &*target.file.to_string_lossy()).with("dry_run", dry_run);
+    context.print_json(&report.with("sources", Array(sources)).into_buf());
 }

@@ -2,13 +2,11 @@
 
 use std::path::{self, Path};
 
-use serde_json::json;
-
 use super::edit::{self, NO_CONNECT, Target, preview};
 use super::{Args, Cell, Command, Context, Flag, Outcome, Style, Table};
 use crate::config::node::Node;
 use crate::config::{Variables, expand_tilde, scalar};
-use crate::protocol::{Failure, Kind};
+use crate::protocol::{Array, Encode, Failure, JsonBuf, Kind, Object};
 use crate::setup;
 use crate::setup::catalog::{self, Installation, Manifest, Need};
 use crate::text::did_you_mean;
@@ -47,9 +45,13 @@ fn list(context: &Context, args: Args) -> Outcome {
     let is_installed = |name: &str| document.as_ref().is_some_and(|document| document.has_server(name));
     if context.json {
         let rows = manifests.iter().map(|Manifest { name, description, source, .. }| {
-            json!({"name": name, "description": description, "source": source, "installed": is_installed(name)})
+            Object::new()
+                .with("name", &**name)
+                .with("description", &**description)
+                .with("source", JsonBuf::of(&source.as_deref()))
+                .with("installed", is_installed(name))
         });
-        context.print_json(&rows.collect::<Vec<_>>());
+        context.print_json(&Array(rows).into_buf());
         return Ok(());
     }
     let mut table = Table::new(&["NAME", "INSTALLED", "DESCRIPTION"]);
@@ -62,8 +64,7 @@ fn list(context: &Context, args: Args) -> Outcome {
 }
 
 fn install(context: &Context, mut args: Args) -> Outcome {
-    let word = args.word("NAME")?;
-    args.finish()?;
+    let word = args.last_word("NAME")?;
     let (name, manifests) = (word.strip_prefix("official/").unwrap_or(&word), manifests(context));
     let manifest = manifests.iter().find(|manifest| manifest.name == name).ok_or_else(|| {
         let hint = did_you_mean(name, manifests.iter().map(|manifest| &manifest.name));

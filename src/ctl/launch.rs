@@ -10,7 +10,7 @@ use std::{env, thread};
 
 use super::{Session, context};
 use crate::config::{self, Instance, Paths};
-use crate::protocol::{Failure, Json, Kind};
+use crate::protocol::{Failure, JsonBuf, Kind};
 use crate::{process, store};
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
@@ -70,7 +70,7 @@ pub fn start(
 fn is_serving(paths: &Paths) -> bool {
     let answers = |stream: UnixStream| {
         stream.set_read_timeout(Some(START_TIMEOUT)).is_ok()
-            && Session::new(stream).request("ping", &Json::EMPTY_OBJECT).is_ok()
+            && Session::new(stream).request("ping", &JsonBuf::default()).is_ok()
     };
     context::connect(paths, &paths.mcp_socket()).ok().flatten().is_some_and(answers)
 }

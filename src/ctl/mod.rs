@@ -1,6 +1,7 @@
 //! hermesctl: a file per command group, and rendering. Knows the daemon only through its sockets.
 
 // What commands are built from.
+mod answer;
 mod args;
 mod command;
 mod content;
@@ -13,6 +14,7 @@ mod output;
 mod parameters;
 mod session;
 mod table;
+mod wording;
 
 // The commands.
 mod ask;
@@ -44,7 +46,7 @@ use output::Style;
 use session::Session;
 use table::{Cell, Table};
 
-use crate::protocol::{Failure, Kind};
+use crate::protocol::{Encode, Failure, JsonBuf, Kind, Object};
 
 /// Every command, under its heading in `--help`.
 const GROUPS: &[(&str, &[Command])] = &[
@@ -140,7 +142,7 @@ fn conclude(context: &Context, outcome: Outcome) -> ExitCode {
 
 fn report(context: &Context, failure: &Failure) {
     if context.json {
-        context.print_json(&serde_json::json!({ "error": failure }));
+        context.print_json(&Object::new().with("error", JsonBuf::of(failure)).into_buf());
     } else {
         complain(context, &failure.message);
     }

@@ -7,7 +7,8 @@ use std::os::fd::AsFd;
 
 use serde::Serialize;
 
-use super::{Context, Table};
+use super::{Context, Table, answer};
+use crate::protocol::Json;
 use crate::sys::terminal;
 use crate::text;
 
@@ -81,7 +82,11 @@ impl Context {
 
     /// Prints `value` as JSON on one line.
     pub fn print_json(&self, value: &(impl Serialize + ?Sized)) {
-        match serde_json::to_string(value) {
+        self.print_serialised(serde_json::to_string(value));
+    }
+
+    fn print_serialised(&self, json: serde_json::Result<String>) {
+        match json {
             Ok(json) if io::stdout().is_terminal() => self.write((inert_json(&json) + "\n").as_bytes()),
             Ok(json) => self.write((json + "\n").as_bytes()),
             Err(error) => self.lose_output(error.into()),
@@ -128,6 +133,11 @@ impl Context {
 
     pub fn warn(&self, text: impl Display) {
         self.note_styled(&[(Style::Caution, "warning: "), (Style::Plain, &text.to_string())]);
+    }
+
+    /// Passes on the `warnings` in an answer of the daemon.
+    pub fn warn_of(&self, answer: Json) {
+        answer::texts(answer, "warnings").iter().for_each(|warning| self.warn(warning));
     }
 
     pub fn note_styled(&self, spans: &[(Style, &str)]) {

@@ -1,12 +1,12 @@
 //! `hermesctl prompts` and `prompt`.
 
-use serde_json::{Map, Value, json};
-
+use super::answer::{items, text};
 use super::call::{self, Caller};
 use super::parameters::{self, Pair, Parameters};
+use super::resources::of_server;
 use super::{Args, Command, Context, Outcome, Style, Table, content};
 use crate::model::Block;
-use crate::protocol::{Failure, Json, JsonBuf, Kind, Object};
+use crate::protocol::{Encode, Failure, Json, JsonBuf, Kind, Object};
 use crate::text::did_you_mean;
 
 pub const PROMPTS: Command =
@@ -20,54 +20,51 @@ pub const PROMPT: Command = Command {
     run: get,
 };
 
-fn items<'a>(holder: Json<'a>, key: &str) -> impl Iterator<Item = Json<'a>> + use<'a> {
-    holder.get(key).into_iter().flat_map(Json::items)
-}
-
 fn list(context: &Context, mut args: Args) -> Outcome {
-    let server = args.optional_word()?;
-    args.finish()?;
-    let listing = context.mcp()?.request("hermesd/prompts", &json!({"server": server}))?;
+    let server = args.optional_last_word()?;
+    let listing = context.mcp()?.request("hermesd/prompts", &of_server(server.as_deref()))?;
     if context.json {
         context.print_json(&listing);
         return Ok(());
     }
     let mut table = Table::new(&["SERVER", "PROMPT", "DESCRIPTION"]);
     for prompt in items(listing.view(), "prompts") {
-        let server = prompt.get_str("server").unwrap_or_default().into_owned();
+        let server = text(prompt, "server").into_owned();
         table.row([server, signature(prompt), content::summary(prompt)]);
     }
     context.print_table_or(&table, "There are no prompts.");
     Ok(())
 }
 
-/// The arguments of a prompt, each with whether it is required.
-fn arguments(prompt: Json<'_>) -> impl Iterator<Item = (String, bool)> {
-    items(prompt, "arguments").filter_map(|argument| {
-        Some((argument.get_str("name")?.into_owned(), argument.get("required").is_some_and(Json::is_true)))
-    })
-}
-
 /// `review(code, style?)`
 fn signature(prompt: Json) -> String {
-    format!("{}{}", prompt.get_str("name").unwrap_or_default(), parameters(prompt).untyped_signature())
+    format!("{}{}", text(prompt, "name"), parameters(prompt).untyped_signature())
 }
 
 fn parameters(prompt: Json) -> Parameters {
-    let properties: Map<String, Value> = arguments(prompt).map(|(name, _)| (name, json!({}))).collect();
-    let required: Vec<_> =
-        arguments(prompt).filter_map(|(name, required)| required.then_some(name)).collect();
-    Parameters::of(Some(JsonBuf::of(&json!({"properties": properties, "required": required})).view()))
+    let (mut properties, mut required) = (Object::new(), Vec::new());
+    for argument in items(prompt, "arguments") {
+        let Some(name) = argument.get_str("name") else { continue };
+        properties = properties.with(&name, Json::EMPTY_OBJECT);
+        if argument.get("required").is_some_and(Json::is_true) {
+            required.push(name.into_owned());
+        }
+    }
+    let schema = Object::new().with("properties", properties).with("required", JsonBuf::of(&required));
+    Parameters::of(Some(schema.into_buf().view()))
 }
 
 fn get(context: &Context, mut args: Args) -> Outcome {
     let (server, name) = (args.word("SERVER")?, args.word("NAME")?);
-    let pairs = args.rest()?.iter().map(|word| Pair::parse(word)).collect::<Result<Vec<_>, _>>()?;
+    let pairs = Pair::parse_all(&args.rest()?)?;
     let mut caller = Caller::connect(context, &args)?;
-    let listing = caller.session.request("hermesd/prompts", &json!({"server": server}))?;
+    let listing = caller.session.request("hermesd/prompts", &of_server(Some(&server)))?;
     let prompt = find(listing.view(), &server, &name)?;
-    let arguments = parameters::arguments(&parameters(prompt), None, &pairs, |warning| context.warn(warning))
-        .map_err(|failure| Failure::new(failure.kind, format!("{failure}\nUsage: {}", signature(prompt))))?;
+    let arguments =
+        parameters::arguments(&parameters(prompt), None, &pairs, &mut |warning| context.warn(warning))
+            .map_err(|failure| {
+                Failure::new(failure.kind, format!("{failure}\nUsage: {}", signature(prompt)))
+            })?;
     let params = Object::new().with("name", name.as_str()).with("arguments", &arguments);
     let result = caller.request("prompts/get", params, Object::new().with("server", server.as_str()))?;
     if context.json {
@@ -80,7 +77,7 @@ fn get(context: &Context, mut args: Args) -> Outcome {
 
 /// A prompt that is not listed, and is no slip for one that is, is null: its server may still have it.
 fn find<'a>(listing: Json<'a>, server: &str, name: &str) -> Result<Json<'a>, Failure> {
-    let name_of = |prompt: Json<'a>| prompt.get_str("name").unwrap_or_default();
+    let name_of = |prompt: Json<'a>| text(prompt, "name");
     if let Some(prompt) = items(listing, "prompts").find(|prompt| name_of(*prompt) == name) {
         return Ok(prompt);
     }
@@ -96,10 +93,7 @@ fn find<'a>(listing: Json<'a>, server: &str, name: &str) -> Result<Json<'a>, Fai
 fn print_messages(context: &Context, messages: &[Json]) {
     for message in messages {
         if messages.len() > 1 {
-            context.print_styled(&[(
-                Style::Bold,
-                &format!("[{}]", message.get_str("role").unwrap_or_default()),
-            )]);
+            context.print_styled(&[(Style::Bold, &format!("[{}]", text(*message, "role")))]);
         }
         let blocks = Block::each(message.get("content").unwrap_or(*message));
         blocks.for_each(|block| content::print_block(context, &Block::read(block)));

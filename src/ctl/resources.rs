@@ -4,12 +4,12 @@ use std::io::{self, IsTerminal};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use serde_json::json;
 
+use super::answer::{items, text};
 use super::call::{self, Caller};
 use super::{Args, Command, Context, Outcome, Table, content};
 use crate::model::Block;
-use crate::protocol::{Encode, Failure, Json, Kind, List, Object};
+use crate::protocol::{Encode, Failure, Json, JsonBuf, Kind, List, Object};
 
 pub const RESOURCES: Command = Command {
     name: "resources",
@@ -27,18 +27,22 @@ pub const READ: Command = Command {
     run: read,
 };
 
+/// The parameters that narrow a listing of resources or prompts to one server.
+pub fn of_server(name: Option<&str>) -> JsonBuf {
+    Object::new().with_some("server", name).into_buf()
+}
+
 fn list(context: &Context, mut args: Args) -> Outcome {
-    let server = args.optional_word()?;
-    args.finish()?;
-    let listing = context.mcp()?.request("hermesd/resources", &json!({"server": server}))?;
+    let server = args.optional_last_word()?;
+    let listing = context.mcp()?.request("hermesd/resources", &of_server(server.as_deref()))?;
     if context.json {
         context.print_json(&listing);
         return Ok(());
     }
     let mut table = Table::new(&["SERVER", "URI", "NAME"]);
     for list in [List::Resources, List::Templates] {
-        for item in listing.view().get(list.member()).into_iter().flat_map(Json::items) {
-            table.row(["server", list.key(), "name"].map(|key| item.get_str(key).unwrap_or_default()));
+        for item in items(listing.view(), list.member()) {
+            table.row(["server", list.key(), "name"].map(|key| text(item, key)));
         }
     }
     context.print_table_or(&table, "There are no resources.");
@@ -51,7 +55,7 @@ fn read(context: &Context, mut args: Args) -> Outcome {
     let (params, options) =
         (Object::new().with("uri", uri.as_str()), Object::new().with("server", server.as_str()));
     let result = Caller::connect(context, &args)?.request("resources/read", params, options)?;
-    let contents: Vec<_> = result.view().get("contents").into_iter().flat_map(Json::items).collect();
+    let contents: Vec<_> = items(result.view(), "contents").collect();
     match contents[..] {
         _ if context.json => context.print_json(&result),
         [only] if !io::stdout().is_terminal() => context.write(&bytes(only)?),
@@ -70,7 +74,7 @@ fn bytes(resource: Json) -> Result<Vec<u8>, Failure> {
     if let Some(text) = resource.get_str("text") {
         return Ok(text.into_owned().into_bytes());
     }
-    let mut base64 = resource.get_str("blob").unwrap_or_default().into_owned();
+    let mut base64 = text(resource, "blob").into_owned();
     base64.retain(|character| !character.is_ascii_whitespace());
     STANDARD.decode(base64).map_err(|error| {
         Failure::new(Kind::ServerError, format!("the server's data is not base64 ({error}); --json shows it"))

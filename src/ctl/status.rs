@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use super::control::decode;
-use super::{Args, Cell, Command, Context, Outcome, Style, Table, table};
-use crate::api::status::{BreakerState, ServerStatus, State, Status, obstacle};
+use super::control::{about_server, unreadable};
+use super::wording::{count, quoted};
+use super::{Args, Cell, Command, Context, Outcome, Style, Table, answer, table};
+use crate::api::status::{BreakerState, ServerStatus, State, obstacle};
 use crate::protocol::{Failure, Json};
-use crate::text::{escape_line, percent_encode};
+use crate::text::escape_line;
 
 pub const STATUS: Command = Command {
     name: "status",
@@ -23,25 +24,28 @@ const MAX_NOTE_LINES: usize = 3;
 const ABSENT: &str = "-";
 
 fn run(context: &Context, mut args: Args) -> Outcome {
-    let name = args.optional_word()?;
-    args.finish()?;
-    let query = name.as_ref().map(|name| format!("?server={}", percent_encode(name))).unwrap_or_default();
-    let answer = context.existing_control()?.within(PATIENCE).get(&format!("/v1/status{query}"))?;
+    let name = args.optional_last_word()?;
+    let answer =
+        context.existing_control()?.within(PATIENCE).get(&about_server("/v1/status", name.as_deref()))?;
     if context.json {
         context.print_json(&answer);
         return Ok(());
     }
-    let status: Status = decode(&answer)?;
+    let servers = servers_in(answer.view())?;
     match name {
-        Some(_) => status.servers.iter().for_each(|server| print_detail(context, server)),
-        None => print_overview(context, &status),
+        Some(_) => servers.iter().for_each(|server| print_detail(context, server)),
+        None => print_overview(context, answer.view(), &servers),
     }
     Ok(())
 }
 
-fn print_overview(context: &Context, status: &Status) {
+pub fn servers_in(status: Json) -> Result<Vec<ServerStatus>, Failure> {
+    answer::items(status, "servers").map(ServerStatus::read).collect::<Result<_, _>>().map_err(unreadable)
+}
+
+fn print_overview(context: &Context, status: Json, servers: &[ServerStatus]) {
     let mut table = Table::new(&["SERVER", "STATE", "TOOLS", "TOKENS", "TRANSPORT", "PROTOCOL", "RESTARTS"]);
-    for server in &status.servers {
+    for server in servers {
         let if_listed = |number: String| if server.protocol.is_some() { number } else { ABSENT.to_owned() };
         table.row([
             server.name.as_str().into(),
@@ -54,10 +58,12 @@ fn print_overview(context: &Context, status: &Status) {
         ]);
     }
     context.print_table(&table);
-    status.servers.iter().for_each(|server| print_notes(context, server));
-    print_section(context, "Warnings", Style::Caution, &status.warnings);
-    let http = status.http.as_ref().map(|address| format!(", http://{address}/mcp")).unwrap_or_default();
-    let footer = format!("\nhermesd {}, pid {}{http}\nConfig: {}", status.version, status.pid, status.config);
+    servers.iter().for_each(|server| print_notes(context, server));
+    print_section(context, "Warnings", Style::Caution, &answer::texts(status, "warnings"));
+    let http = status.get_str("http").map(|address| format!(", http://{address}/mcp")).unwrap_or_default();
+    let (version, config) = (answer::text(status, "version"), answer::text(status, "config"));
+    let pid = status.get("pid").unwrap_or(Json::NULL);
+    let footer = format!("\nhermesd {version}, pid {pid}{http}\nConfig: {config}");
     context.print_styled(&[(Style::Dim, &footer)]);
 }
 
@@ -180,7 +186,7 @@ fn advice(server: &ServerStatus) -> Option<String> {
         }
         (State::Starting | State::Ready | State::Idle, _) => return None,
     };
-    Some(format!("{words}\n  hermesctl {command} {}", super::tools::quoted(&escape_line(&server.name))))
+    Some(format!("{words}\n  hermesctl {command} {}", quoted(&escape_line(&server.name))))
 }
 
 /// Why the server takes no calls, if its state is to blame.
@@ -189,11 +195,6 @@ pub fn failure(server: &ServerStatus) -> Option<Failure> {
     let cause = server.error.as_deref().unwrap_or(condition(server).1);
     let advice = advice(server).map(|advice| format!("\n{advice}")).unwrap_or_default();
     Some(Failure::new(kind, format!("{} is not ready: {cause}{advice}", server.name)))
-}
-
-/// `1 tool`, `2 tools`.
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// An estimate, in no more digits than it deserves.

@@ -1,9 +1,9 @@
 //! `hermesctl token`: bearer tokens for the HTTP endpoint.
 
-use super::control::decode;
+use super::answer::{items, text};
 use super::{Args, Command, Context, Flag, Outcome, Table};
-use crate::api::tokens::{About, Created, Listed, Wanted};
-use crate::protocol::Json;
+use crate::api::tokens::Wanted;
+
 use crate::text::percent_encode;
 
 pub const CREATE: Command = Command {
@@ -28,11 +28,11 @@ pub const REVOKE: Command = Command {
 fn create(context: &Context, mut args: Args) -> Outcome {
     let wanted = Wanted { name: args.word("NAME")?, profile: args.value("profile").map(str::to_owned) };
     args.finish()?;
-    let created: Created = decode(&context.control()?.post("/v1/tokens", &wanted)?)?;
+    let created = context.control()?.post("/v1/tokens", &wanted)?;
     if context.json {
         context.print_json(&created);
     } else {
-        context.print(&created.token);
+        context.print(text(created.view(), "token"));
     }
     if context.columns().is_some() {
         context.note("Keep it now: only its hash is stored.");
@@ -42,25 +42,22 @@ fn create(context: &Context, mut args: Args) -> Outcome {
 
 fn list(context: &Context, args: Args) -> Outcome {
     args.finish()?;
-    let listed: Listed = decode(&context.control()?.get("/v1/tokens")?)?;
+    let listed = context.control()?.get("/v1/tokens")?;
     if context.json {
         context.print_json(&listed);
         return Ok(());
     }
     let mut table = Table::new(&["NAME", "PROFILE", "CREATED"]);
-    for About { name, profile, created } in &listed.tokens {
-        table.row([name, profile.as_deref().unwrap_or("-"), created]);
+    for token in items(listed.view(), "tokens") {
+        table.row(["name", "profile", "created"].map(|key| token.get_str(key).unwrap_or("-".into())));
     }
     context.print_table_or(&table, "There are no tokens.");
     Ok(())
 }
 
 fn revoke(context: &Context, mut args: Args) -> Outcome {
-    let name = args.word("NAME")?;
-    args.finish()?;
-    let answer = context
-        .control()?
-        .post(&format!("/v1/tokens/{}/revoke", percent_encode(&name)), &Json::EMPTY_OBJECT)?;
+    let name = args.last_word("NAME")?;
+    let answer = context.control()?.order(&format!("/v1/tokens/{}/revoke", percent_encode(&name)))?;
     if context.json {
         context.print_json(&answer);
     } else {

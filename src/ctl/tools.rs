@@ -1,10 +1,10 @@
 //! `hermesctl tools` and `describe`.
 
-use super::control::decode;
 use super::parameters::{Parameter, Parameters};
-use super::{Args, Command, Context, Flag, Outcome, Session, Style, content, table};
-use crate::api::tools::{Described, Listing, Lookup, Query};
-use crate::protocol::{Failure, Json};
+use super::wording::quoted;
+use super::{Args, Command, Context, Flag, Outcome, Session, Style, answer, content, table};
+use crate::api::tools::{Lookup, Query};
+use crate::protocol::{Failure, Json, JsonBuf};
 use crate::text::escape_line;
 
 pub const TOOLS: Command = Command {
@@ -39,20 +39,21 @@ fn list(context: &Context, mut args: Args) -> Outcome {
         format: args.value("format").or(context.json.then_some("mcp")).map(str::parse).transpose()?,
     };
     args.finish()?;
-    let listing: Listing = decode(&context.mcp()?.request("hermesd/tools", &query)?)?;
+    let listing = context.mcp()?.request("hermesd/tools", &query)?;
+    let tools = listing.view().get("tools").unwrap_or(Json::NULL);
     if query.format.is_some() {
-        context.print_json(&listing.tools);
-    } else if listing.tools.view().items().next().is_none() {
+        context.print_json(&tools);
+    } else if tools.items().next().is_none() {
         context.note(if query.search.is_some() { "No tool matches." } else { "There are no tools." });
     } else {
-        listing.tools.view().items().for_each(|tool| print_signature(context, tool));
+        tools.items().for_each(|tool| print_signature(context, tool));
     }
-    listing.warnings.iter().for_each(|warning| context.warn(warning));
+    context.warn_of(listing.view());
     Ok(())
 }
 
 fn print_signature(context: &Context, tool: Json) {
-    let name = tool.get_str("name").unwrap_or_default();
+    let name = answer::text(tool, "name");
     let room = context.columns().unwrap_or(usize::MAX).saturating_sub(table::width(&escape_line(&name)));
     let (parameters, summary) = (Parameters::of(tool.get("inputSchema")), content::summary(tool));
     // Where room is short, every parameter's name tells more than the first one's type.
@@ -68,20 +69,26 @@ fn print_signature(context: &Context, tool: Json) {
 }
 
 /// The tool that a call of `name` would reach.
-pub fn look_up(session: &mut Session, name: &str, for_call: bool) -> Result<Described, Failure> {
-    decode(&session.request("hermesd/tool", &Lookup { name: name.to_owned(), for_call })?)
+pub fn look_up(session: &mut Session, name: &str, for_call: bool) -> Result<JsonBuf, Failure> {
+    session.request("hermesd/tool", &Lookup { name: name.to_owned(), for_call })
+}
+
+/// The parameters of a tool that [`look_up`] gave.
+pub fn parameters_of(found: &JsonBuf) -> Parameters {
+    Parameters::of(found.view().at(&["definition", "inputSchema"]))
 }
 
 fn describe(context: &Context, mut args: Args) -> Outcome {
-    let name = args.word("TOOL")?;
-    args.finish()?;
-    let Described { definition, origin } = look_up(&mut context.mcp()?, &name, false)?;
+    let name = args.last_word("TOOL")?;
+    let found = look_up(&mut context.mcp()?, &name, false)?;
+    let (tool, origin) =
+        (found.view().get("definition").unwrap_or(Json::NULL), found.view().get_str("origin"));
     if context.json {
-        context.print_json(&definition);
+        context.print_json(&tool);
         return Ok(());
     }
-    let tool = definition.view();
-    let name = tool.get_str("name").unwrap_or_default();
+
+    let name = answer::text(tool, "name");
     let facts: Vec<_> = origin.as_deref().into_iter().chain(hints(tool)).collect();
     context.print_styled(&[(Style::Bold, &escape_line(&name))]);
     if !facts.is_empty() {
@@ -146,21 +153,11 @@ fn example(name: &str, parameters: &Parameters) -> String {
     )
 }
 
-/// One word for a shell. A command that we print is there to be pasted, whoever chose its words.
-pub fn quoted(word: &str) -> String {
-    if word.chars().all(|character| character.is_alphanumeric() || "_-./:=@,+".contains(character)) {
-        word.to_owned()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::protocol::JsonBuf;
 
     #[test]
     fn an_example_is_safe_to_paste() {

@@ -3,7 +3,6 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::schema::{self, Unrepairable};
@@ -12,8 +11,7 @@ use crate::protocol::{Failure, Json, JsonBuf, Kind};
 use crate::registry::Tool;
 use crate::text;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Provider {
     OpenAi,
     Anthropic,

@@ -7,7 +7,7 @@ use std::fs;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::status::obstacle;
 use crate::config::{self, Config, EntryState, Instance, Transport};
@@ -24,20 +24,20 @@ const MAX_EXAMINED_AT_ONCE: usize = 8;
 /// The longest wait for a host or a connected server to answer. A shorter `connect_timeout` wins.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 pub struct Report {
     pub daemon: Checkup,
     pub servers: Vec<Checkup>,
 }
 
 /// The steps that were tried, in order. Only the last can have failed.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 pub struct Checkup {
     pub name: String,
     pub steps: Vec<Step>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 pub struct Step {
     pub step: String,
     pub verdict: Verdict,
@@ -50,7 +50,7 @@ pub struct Step {
     pub remedy: Option<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Ok,

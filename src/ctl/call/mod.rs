@@ -3,11 +3,9 @@
 mod form;
 mod progress;
 
-use serde_json::json;
-
 use self::form::Answers;
 use self::progress::Progress;
-use super::parameters::{self, Pair, Parameters};
+use super::parameters::{self, Pair};
 use super::session::{self, Listener};
 use super::{Args, Command, Context, Error, Flag, Outcome, Session, content, tools};
 use crate::model;
@@ -46,16 +44,15 @@ fn run(context: &Context, mut args: Args) -> Outcome {
 
 fn call(context: &Context, args: &mut Args, format: Option<&str>) -> Outcome {
     let name = args.word("TOOL")?;
-    let pairs = args.rest()?.iter().map(|word| Pair::parse(word)).collect::<Result<Vec<_>, _>>()?;
+    let pairs = Pair::parse_all(&args.rest()?)?;
     let base = args.value("args").map(json_arguments).transpose()?;
     let mut caller = Caller::connect(context, args)?;
     let arguments = match base {
         Some(base) if pairs.is_empty() => base,
         base => {
-            let tool = tools::look_up(&mut caller.session, &name, true)?;
-            let parameters = Parameters::of(tool.definition.view().get("inputSchema"));
+            let parameters = tools::parameters_of(&tools::look_up(&mut caller.session, &name, true)?);
             let base = base.as_ref().map(JsonBuf::view);
-            parameters::arguments(&parameters, base, &pairs, |warning| context.warn(warning)).map_err(
+            parameters::arguments(&parameters, base, &pairs, &mut |warning| context.warn(warning)).map_err(
                 |failure| {
                     Failure::new(failure.kind, format!("{failure}\nUsage: {name}{}", parameters.signature()))
                 },
@@ -110,11 +107,13 @@ impl<'a> Caller<'a> {
         let unattended = if context.interactive() { Answers::Ask } else { Answers::NobodyThere };
         let answers = args.parsed("elicit")?.unwrap_or(unattended);
         let mut session = context.mcp()?;
-        session.initialize(&JsonBuf::of(&json!({
-            "protocolVersion": Revision::NEWEST_LEGACY,
-            "capabilities": {"elicitation": {"form": {}, "url": {}}},
-            "clientInfo": {"name": "hermesctl", "version": env!("CARGO_PKG_VERSION")},
-        })))?;
+        let forms = Object::new().with("form", Json::EMPTY_OBJECT).with("url", Json::EMPTY_OBJECT);
+        let client = Object::new().with("name", "hermesctl").with("version", env!("CARGO_PKG_VERSION"));
+        let greeting = Object::new()
+            .with("protocolVersion", Revision::NEWEST_LEGACY.as_str())
+            .with("capabilities", Object::new().with("elicitation", forms))
+            .with("clientInfo", client);
+        session.initialize(&greeting.into_buf())?;
         Ok(Self {
             session,
             timeout,
@@ -129,11 +128,12 @@ impl<'a> Caller<'a> {
         params: Object<'p>,
         options: Object<'p>,
     ) -> Result<JsonBuf, Failure> {
-        let wants_progress = self.attendant.progress.as_ref().map(|_| json!({"progressToken": 1}));
+        let wants_progress =
+            self.attendant.progress.as_ref().map(|_| Object::new().with("progressToken", 1_u64));
         let request = options
             .with("method", method)
             .with("params", params)
-            .with_some("timeout", self.timeout.map(|seconds| json!(seconds)))
+            .with_some("timeout", self.timeout.as_ref().map(JsonBuf::of))
             .with_some("_meta", wants_progress);
         let outcome = self.session.request_with(session::REQUEST, request.into_draft(), &mut self.attendant);
         self.attendant.clear_progress();

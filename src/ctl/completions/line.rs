@@ -1,7 +1,7 @@
 //! What kind of word belongs at the end of an unfinished command line.
 
 use super::Candidate;
-use crate::ctl::command::{Command, Flag, GLOBAL_FLAGS};
+use crate::ctl::command::{Command, Flag, known_flags};
 use crate::ctl::commands;
 
 #[derive(Debug, PartialEq)]
@@ -61,12 +61,8 @@ impl<'a> Line<'a> {
         self.values.iter().rfind(|(name, _)| *name == flag).map(|(_, value)| *value)
     }
 
-    fn flags(&self) -> impl Iterator<Item = &'static Flag> + use<> {
-        self.command.map_or(&[][..], |command| command.flags).iter().chain(GLOBAL_FLAGS)
-    }
-
     fn flag(&self, word: &str) -> Option<&'static Flag> {
-        self.flags().find(|flag| word.strip_prefix("--") == Some(flag.name))
+        known_flags(self.command).find(|flag| word.strip_prefix("--") == Some(flag.name))
     }
 
     fn flag_with_value<'w>(&self, word: &'w str) -> Option<(&'static Flag, &'w str)> {
@@ -83,9 +79,9 @@ impl<'a> Line<'a> {
             return (&typed[..typed.len() - value.len()], value_of(flag));
         }
         let wanted = match self.command {
-            _ if typed.starts_with('-') && !self.is_past_flags => {
-                Wanted::OneOf(self.flags().map(|flag| (format!("--{}", flag.name), flag.help)).collect())
-            }
+            _ if typed.starts_with('-') && !self.is_past_flags => Wanted::OneOf(
+                known_flags(self.command).map(|flag| (format!("--{}", flag.name), flag.help)).collect(),
+            ),
             Some(command) => self.operand(command, typed),
             None => Wanted::OneOf(self.command_words()),
         };

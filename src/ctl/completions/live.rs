@@ -2,19 +2,15 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use serde_json::json;
-
 use super::line::Line;
-use crate::api::names::{Names, ToolName};
-use crate::api::tokens::Listed;
-use crate::api::tools::{Described, Lookup};
+use crate::api::names::Names;
 use crate::config::{self, Paths};
+use crate::ctl::answer::{items, text, texts};
 use crate::ctl::context::connect;
-use crate::ctl::control::{Control, decode};
-use crate::ctl::parameters::Parameters;
+use crate::ctl::control::Control;
 use crate::ctl::session::Session;
+use crate::ctl::tools;
+use crate::protocol::{Json, JsonBuf};
 
 /// The shell is frozen for as long as we wait.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -28,50 +24,63 @@ impl Live {
         Live(Paths::for_client(config, socket).ok())
     }
 
-    pub fn names(&self) -> Names {
-        let offline = || Some(Names::in_config(&config::load(self.0.as_ref()?).ok()?));
-        self.ask("hermesd/names", &json!({})).or_else(offline).unwrap_or_default()
+    pub fn servers(&self) -> Vec<String> {
+        texts(self.names().view(), "servers")
+    }
+
+    pub fn profiles(&self) -> Vec<String> {
+        texts(self.names().view(), "profiles")
     }
 
     /// Registered names, unless only `server.tool` fits what has been typed.
     pub fn tools(&self, typed: &str) -> Vec<String> {
-        let tools = self.names().tools;
-        if tools.iter().any(|tool| tool.registered.starts_with(typed)) {
-            return tools.into_iter().map(|tool| tool.registered).collect();
+        let names = self.names();
+        let registered = names_in(&names, "tools", &|tool| Some(text(tool, "registered").into()));
+        if registered.iter().any(|name| name.starts_with(typed)) {
+            return registered;
         }
-        let dotted = |tool: &ToolName| format!("{}.{}", tool.server, tool.original);
-        tools.iter().filter(|tool| !tool.server.is_empty()).map(dotted).collect()
+        names_in(&names, "tools", &|tool| {
+            let server = text(tool, "server");
+            (!server.is_empty()).then(|| format!("{server}.{}", text(tool, "original")))
+        })
     }
 
     pub fn tools_of(&self, server: &str) -> Vec<String> {
-        self.names()
-            .tools
-            .into_iter()
-            .filter(|tool| tool.server == server)
-            .map(|tool| tool.original)
-            .collect()
+        names_in(&self.names(), "tools", &|tool| {
+            (text(tool, "server") == server).then(|| text(tool, "original").into())
+        })
     }
 
     pub fn parameters(&self, tool: &str) -> Vec<String> {
-        let lookup = Lookup { name: tool.to_owned(), for_call: false };
-        let Some(Described { definition, .. }) = self.ask("hermesd/tool", &lookup) else { return Vec::new() };
-        let parameters = Parameters::of(definition.view().get("inputSchema"));
-        parameters.list.into_iter().map(|parameter| parameter.name + "=").collect()
+        let found = self.session().and_then(|mut session| tools::look_up(&mut session, tool, false).ok());
+        let parameters = tools::parameters_of(&found.unwrap_or_default());
+        parameters.list.iter().map(|parameter| format!("{}=", parameter.name)).collect()
     }
 
     pub fn tokens(&self) -> Vec<String> {
-        let listed = self.0.as_ref().and_then(|paths| {
-            let control = Control::new(paths.control_socket.clone()).within(PATIENCE);
-            decode::<Listed>(&control.get("/v1/tokens").ok()?).ok()
-        });
-        listed.into_iter().flat_map(|listed| listed.tokens).map(|token| token.name).collect()
+        let list = |paths: &Paths| {
+            Control::new(paths.control_socket.clone()).within(PATIENCE).get("/v1/tokens").ok()
+        };
+        let listed = self.0.as_ref().and_then(list).unwrap_or_default();
+        names_in(&listed, "tokens", &|token| Some(text(token, "name").into()))
+    }
+
+    /// A serialised [`Names`].
+    fn names(&self) -> JsonBuf {
+        let online = || self.session()?.request("hermesd/names", &JsonBuf::default()).ok();
+        let offline = || Some(JsonBuf::of(&Names::in_config(&config::load(self.0.as_ref()?).ok()?)));
+        online().or_else(offline).unwrap_or_default()
     }
 
     /// Over `mcp.sock`, which is all that most users of the system's daemon can reach.
-    fn ask<T: DeserializeOwned>(&self, method: &str, params: &impl Serialize) -> Option<T> {
+    fn session(&self) -> Option<Session> {
         let paths = self.0.as_ref()?;
         let stream = connect(paths, &paths.mcp_socket()).ok()??;
         stream.set_read_timeout(Some(PATIENCE)).ok()?;
-        decode(&Session::new(stream).request(method, params).ok()?).ok()
+        Some(Session::new(stream))
     }
+}
+
+fn names_in(answer: &JsonBuf, list: &str, name_of: &dyn Fn(Json) -> Option<String>) -> Vec<String> {
+    items(answer.view(), list).filter_map(name_of).collect()
 }

@@ -4,6 +4,7 @@
 mod line;
 mod live;
 
+use super::wording::is_inert;
 use super::{Args, Command, Context, Outcome};
 use crate::text::did_you_mean;
 use line::{Line, Wanted};
@@ -49,8 +50,8 @@ fn complete(context: &Context, line: &Line, typed: &str) {
     let candidates: Vec<Candidate> = match wanted {
         Wanted::File => return context.print(FILES),
         Wanted::OneOf(candidates) => candidates,
-        Wanted::Server => plain(live().names().servers),
-        Wanted::Profile => plain(live().names().profiles),
+        Wanted::Server => plain(live().servers()),
+        Wanted::Profile => plain(live().profiles()),
         Wanted::Tool => plain(live().tools(typed)),
         Wanted::ToolOf(server) => plain(live().tools_of(server)),
         Wanted::ParameterOf(tool) => plain(live().parameters(tool)),
@@ -61,13 +62,9 @@ fn complete(context: &Context, line: &Line, typed: &str) {
     };
     for (word, meaning) in candidates {
         let word = format!("{kept}{word}");
+        // Servers choose their own names, and a shell puts a completion on its line unquoted.
         if word.starts_with(typed) && is_inert(&word) {
             context.write(format!("{word}\t{meaning}\n").as_bytes());
         }
     }
-}
-
-/// Servers choose their own names, and a shell puts a completion on its line unquoted.
-fn is_inert(word: &str) -> bool {
-    word.chars().all(|character| character.is_alphanumeric() || "_-.,:/=@+".contains(character))
 }

@@ -122,8 +122,7 @@ pub fn pairs(args: &Args, flag: &str, separators: &[char]) -> Result<Node, Failu
 }
 
 fn remove(context: &Context, mut args: Args) -> Outcome {
-    let name = args.word("SERVER")?;
-    args.finish()?;
+    let name = args.last_word("SERVER")?;
     let target = Target::of(context)?;
     setup::edit_config(&target.file, |document| document.remove_server(&name))?;
     target.say(format_args!("Removed {name} from {}.", target.file.display()));
@@ -131,8 +130,7 @@ fn remove(context: &Context, mut args: Args) -> Outcome {
 }
 
 fn switch(context: &Context, mut args: Args, enabled: bool) -> Outcome {
-    let name = args.word("SERVER")?;
-    args.finish()?;
+    let name = args.last_word("SERVER")?;
     let target = Target::of(context)?;
     let changed = setup::edit_config(&target.file, |document| document.set_enabled(&name, enabled))?;
     let (when, state) =

@@ -2,19 +2,16 @@
 
 use std::path::PathBuf;
 
-use serde::Deserialize;
-use serde_json::json;
-
-use crate::api::status::Status;
+use crate::api::tools::Query;
 use crate::config::node::Node;
 use crate::config::{self, Config, EntryState, Paths};
-use crate::ctl::control::decode;
-use crate::ctl::status::{self, count};
-use crate::ctl::{Context, Outcome, check};
-use crate::protocol::{Failure, Json, Kind};
+use crate::ctl::control::{about_server, unreadable};
+use crate::ctl::wording::count;
+use crate::ctl::{Context, Outcome, answer, check, status};
+use crate::protocol::{Array, Encode, Failure, Kind, Object};
 use crate::security;
 use crate::setup::{self, Document};
-use crate::text::{self, percent_encode};
+use crate::text;
 
 pub struct Target<'a> {
     context: &'a Context,
@@ -27,12 +24,9 @@ impl<'a> Target<'a> {
         let mut paths = context.paths()?.clone();
         // Only the daemon behind a named socket knows which files are its own.
         if paths.socket_named && paths.named_config.is_none() {
-            #[derive(Deserialize)]
-            struct Files {
-                config: PathBuf,
-                home: PathBuf,
-            }
-            let Files { config, home } = decode(&context.existing_control()?.get("/v1/status")?)?;
+            let status = context.existing_control()?.get("/v1/status")?;
+            let path = |key| status.view().field::<String>(key).map(PathBuf::from).map_err(unreadable);
+            let (config, home) = (path("config")?, path("home")?);
             paths.home = home;
             paths.named_config = Some(config).filter(|config| *config != paths.config_file());
         }
@@ -100,22 +94,23 @@ impl<'a> Target<'a> {
     /// Waits for the server's first attempt, and reports its tools or the cause.
     fn connect(&self, name: &str) -> Outcome {
         let control = self.context.control()?;
-        control.post("/v1/reload", &Json::EMPTY_OBJECT).map_err(not_applied)?;
-        let listing = self.context.mcp()?.request("hermesd/tools", &json!({"toolset": name}));
-        let status: Status = decode(&control.get(&format!("/v1/status?server={}", percent_encode(name)))?)?;
-        if let Some(failure) = status.servers.iter().find_map(status::failure) {
+        control.order("/v1/reload").map_err(not_applied)?;
+        let query = Query { toolset: Some(name.to_owned()), ..Query::default() };
+        let listing = self.context.mcp()?.request("hermesd/tools", &query);
+        let status = control.get(&about_server("/v1/status", Some(name)))?;
+        if let Some(failure) = status::servers_in(status.view())?.iter().find_map(status::failure) {
             return Err(failure.into());
         }
         let listing = listing?;
-        let tools = listing.view().get("tools").into_iter().flat_map(Json::items);
-        let tools: Vec<_> = tools.filter_map(|tool| tool.get_str("name")).collect();
+        let tools: Vec<_> =
+            answer::items(listing.view(), "tools").filter_map(|tool| tool.get("name")).collect();
         if self.context.json {
-            let file = self.file.to_string_lossy();
-            self.context
-                .print_json(&json!({"server": name, "config": file, "changed": true, "tools": tools}));
+            self.context.print_json(&self.result(name, true).with("tools", Array(tools)).into_buf());
         } else {
             self.context.print(format_args!("{name} is ready, with {}.", count(tools.len(), "tool")));
-            tools.iter().for_each(|tool| self.context.print(format_args!("  {tool}")));
+            for tool in tools {
+                self.context.print(format_args!("  {}", tool.as_str().unwrap_or_default()));
+            }
         }
         Ok(())
     }
@@ -124,17 +119,22 @@ impl<'a> Target<'a> {
     pub fn conclude(&self, name: &str, changed: bool) -> Outcome {
         self.reload()?;
         if self.context.json {
-            self.context.print_json(
-                &json!({"server": name, "config": self.file.to_string_lossy(), "changed": changed}),
-            );
+            self.context.print_json(&self.result(name, changed).into_buf());
         }
         Ok(())
+    }
+
+    fn result(&self, name: &str, changed: bool) -> Object<'static> {
+        Object::new()
+            .with("server", name)
+            .with("config", &*self.file.to_string_lossy())
+            .with("changed", changed)
     }
 
     /// A daemon that does not run will read the file when it starts.
     pub fn reload(&self) -> Result<(), Failure> {
         let Some(control) = self.context.running_control().map_err(not_applied)? else { return Ok(()) };
-        control.post("/v1/reload", &Json::EMPTY_OBJECT).map(drop).map_err(not_applied)
+        control.order("/v1/reload").map(drop).map_err(not_applied)
     }
 
     /// A line of the result, for people.

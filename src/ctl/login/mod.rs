@@ -7,16 +7,14 @@ use std::process::{self, Stdio};
 use std::thread;
 use std::time::Duration;
 
-use serde_json::json;
-
-use super::control::decode;
+use super::control::{decode, on_server};
 use super::{Args, Command, Context, Flag, Outcome};
-use crate::api::login::LoggedOut;
+
 use crate::net::Url;
 use crate::oauth::{Next, Step};
-use crate::protocol::{Failure, Kind};
+use crate::protocol::{Encode, Failure, Json, JsonBuf, Kind, Object};
 use crate::sync;
-use crate::text::percent_encode;
+
 use redirect::Redirects;
 
 pub const LOGIN: Command = Command {
@@ -38,7 +36,7 @@ pub const LOGOUT: Command = Command {
 fn login(context: &Context, mut args: Args) -> Outcome {
     let (server, with_browser) = (args.word("SERVER")?, !args.has("no-browser"));
     args.finish()?;
-    let (control, route) = (context.control()?, format!("/v1/servers/{}/login", percent_encode(&server)));
+    let (control, route) = (context.control()?, on_server(&server, "login"));
     let mut redirects = Redirects::new();
     let mut step = Step::Start;
     let warnings = loop {
@@ -70,7 +68,8 @@ fn login(context: &Context, mut args: Args) -> Outcome {
     redirects.welcome();
     warnings.iter().for_each(|warning| context.warn(warning));
     if context.json {
-        context.print_json(&json!({"server": server, "logged_in": true, "warnings": warnings}));
+        let result = Object::new().with("server", &*server).with("logged_in", true);
+        context.print_json(&result.with("warnings", JsonBuf::of(&warnings)).into_buf());
     } else {
         context.note(format!("Logged in to {server}."));
     }
@@ -88,7 +87,8 @@ fn show(context: &Context, url: &str, code: Option<&str>, with_browser: bool) ->
     let url =
         url.map_err(|error| Failure::new(Kind::Config, format!("will not open the login page: {error}")))?;
     if context.json {
-        context.print_json(&json!({"url": url, "user_code": code}));
+        context
+            .print_json(&Object::new().with("url", &*url).with("user_code", JsonBuf::of(&code)).into_buf());
     } else {
         context.print(&url);
     }
@@ -114,14 +114,14 @@ fn open_in_browser(url: &str) {
 }
 
 fn logout(context: &Context, mut args: Args) -> Outcome {
-    let server = args.word("SERVER")?;
-    args.finish()?;
-    let answer =
-        context.control()?.post(&format!("/v1/servers/{}/logout", percent_encode(&server)), &json!({}))?;
-    match decode(&answer)? {
-        _ if context.json => context.print_json(&answer),
-        LoggedOut { was_logged_in: true } => context.note(format!("Logged out of {server}.")),
-        LoggedOut { was_logged_in: false } => context.note(format!("There was no login to {server}.")),
+    let server = args.last_word("SERVER")?;
+    let answer = context.control()?.order(&on_server(&server, "logout"))?;
+    if context.json {
+        context.print_json(&answer);
+    } else if answer.view().get("was_logged_in").is_some_and(Json::is_true) {
+        context.note(format!("Logged out of {server}."));
+    } else {
+        context.note(format!("There was no login to {server}."));
     }
     Ok(())
 }

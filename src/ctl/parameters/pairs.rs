@@ -24,7 +24,11 @@ fn invalid(message: String) -> Failure {
 }
 
 impl Pair {
-    pub fn parse(word: &str) -> Result<Self, Failure> {
+    pub fn parse_all(words: &[String]) -> Result<Vec<Self>, Failure> {
+        words.iter().map(|word| Self::parse(word)).collect()
+    }
+
+    pub(super) fn parse(word: &str) -> Result<Self, Failure> {
         let split = word.split_once('=').filter(|(key, _)| !matches!(*key, "" | ":" | "@"));
         let Some((key, text)) = split else {
             let hint = if word.starts_with('{') { "; give a JSON object with --args" } else { "" };
@@ -65,7 +69,7 @@ pub fn arguments(
     parameters: &Parameters,
     base: Option<Json>,
     pairs: &[Pair],
-    mut warn: impl FnMut(String),
+    warn: &mut dyn FnMut(String),
 ) -> Result<JsonBuf, Failure> {
     let mut keys: Vec<&str> = Vec::new();
     for pair in pairs {

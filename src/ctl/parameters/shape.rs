@@ -4,8 +4,9 @@ use std::fmt;
 
 use serde_json::Value;
 
+use crate::config::scalar;
 use crate::model::resolve_reference;
-use crate::protocol::{Array, Encode, JsonBuf};
+use crate::protocol::{Array, Encode, Json, JsonBuf};
 use crate::sort;
 use crate::text::{did_you_mean, truncate};
 
@@ -193,15 +194,11 @@ impl Type {
         match self {
             Self::Integer => number().filter(|_| !trimmed.contains(['.', 'e', 'E'])),
             Self::Number => number(),
-            Self::Boolean => match trimmed.to_ascii_lowercase().as_str() {
-                "true" | "yes" | "y" | "on" | "1" => Some(true.into_buf()),
-                "false" | "no" | "n" | "off" | "0" => Some(false.into_buf()),
-                _ => None,
-            },
+            Self::Boolean => scalar::boolean(text).map(Encode::into_buf),
             Self::Object => json(|first| first == '{'),
             Self::Array => json(|first| first == '['),
             Self::String => Some(text.into_buf()),
-            Self::Null => (trimmed == "null").then(|| Value::Null.into_buf()),
+            Self::Null => (trimmed == "null").then(|| Json::NULL.to_buf()),
         }
     }
 

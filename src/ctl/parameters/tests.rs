@@ -27,7 +27,7 @@ fn typical() -> Parameters {
 /// The arguments as JSON text, or the complaint.
 fn build(parameters: &Parameters, line: &str) -> String {
     let pairs: Result<Vec<_>, _> = line.split_whitespace().map(Pair::parse).collect();
-    let built = pairs.and_then(|pairs| arguments(parameters, None, &pairs, drop));
+    let built = pairs.and_then(|pairs| arguments(parameters, None, &pairs, &mut drop));
     built.map_or_else(|failure| failure.message, |arguments| arguments.to_string())
 }
 
@@ -81,7 +81,7 @@ fn unlisted_keys_follow_the_schema() {
 #[test]
 fn pairs_are_laid_over_unchecked_json() {
     let base = JsonBuf::from_text(r#"{"depth":"deep","force":false}"#).unwrap();
-    let built = arguments(&typical(), Some(base.view()), &[Pair::parse("force=on").unwrap()], drop);
+    let built = arguments(&typical(), Some(base.view()), &[Pair::parse("force=on").unwrap()], &mut drop);
     assert_eq!(built.unwrap().to_string(), r#"{"depth":"deep","force":true}"#);
 }
 
