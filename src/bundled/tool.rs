@@ -5,10 +5,10 @@
 use std::error::Error;
 use std::fmt;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::net::Cancel;
-use crate::protocol::JsonBuf;
+use crate::protocol::{Array, JsonBuf, Object};
 use crate::text;
 
 /// A tool's answer. The error's text is for the caller to read.
@@ -39,25 +39,23 @@ pub struct Tool<S> {
 
 impl<S> Tool<S> {
     /// Its entry in `tools/list`.
-    pub fn definition(&self) -> Value {
-        let properties: Map<_, _> =
-            self.parameters.iter().map(|p| (p.name().to_owned(), p.schema())).collect();
-        let mut schema = json!({"type": "object", "properties": properties});
+    pub fn definition(&self) -> Object<'static> {
+        let properties = Object::new().extend(self.parameters.iter().map(|p| (p.name(), p.schema())));
         let required: Vec<_> = self.parameters.iter().filter(|p| p.is_required()).map(|p| p.name()).collect();
-        if !required.is_empty() {
-            schema["required"] = required.into();
-        }
-        json!({
-            "name": self.name,
-            "description": self.description,
-            "inputSchema": schema,
-            "annotations": {
-                "readOnlyHint": self.read_only,
-                "destructiveHint": false,
-                "idempotentHint": self.read_only,
-                "openWorldHint": !self.read_only,
-            },
-        })
+        let schema = Object::new()
+            .with("type", "object")
+            .with("properties", properties)
+            .with_some("required", (!required.is_empty()).then_some(Array(required)));
+        let hints = Object::new()
+            .with("readOnlyHint", self.read_only)
+            .with("destructiveHint", false)
+            .with("idempotentHint", self.read_only)
+            .with("openWorldHint", !self.read_only);
+        Object::new()
+            .with("name", self.name)
+            .with("description", self.description)
+            .with("inputSchema", schema)
+            .with("annotations", hints)
     }
 
     pub fn call(&self, service: &S, call: &Call) -> Outcome {

@@ -2,16 +2,14 @@
 
 use std::path::Path;
 
-use serde_json::{Value, json};
-
-use super::{Args, Command, Context, Flag, Outcome, Session, Style, parameters, session};
+use super::{Args, Command, Context, Flag, Outcome, Session, Style, answer, parameters, session};
+use crate::api::tools::{Format, Query};
 use crate::config::{self, LlmConfig};
-use crate::model::form;
+use crate::model::{Provider, form};
 use crate::net::Cancel;
-use crate::protocol::{Failure, Json, JsonBuf, Kind, Object};
-use crate::sampling::llm::{self, ChatRequest, Completion, Endpoint, Finish, ToolCall};
-use crate::sync;
-use crate::{security, text};
+use crate::protocol::{Array, Encode, Failure, Json, JsonBuf, Kind, Object};
+use crate::sampling::llm::{self, Completion, Endpoint, Finish, ToolCall};
+use crate::{security, sync, text};
 
 pub const ASK: Command = Command {
     name: "ask",
@@ -43,8 +41,8 @@ fn run(context: &Context, mut args: Args) -> Outcome {
     llm.model = args.value("model").map(str::to_owned).or(llm.model);
 
     let toolbox = Toolbox { context, profile: args.value("profile"), state_folder: &context.paths()?.state };
-    let system = args.value("system").map(|system| json!({"role": "system", "content": system}));
-    let messages = system.into_iter().chain([json!({"role": "user", "content": prompt})]).collect();
+    let system = args.value("system").map(|system| llm::text_message("system", system));
+    let messages = system.into_iter().chain([llm::text_message("user", &prompt)]).collect();
     let mut dialogue =
         Dialogue { llm, tools: toolbox.definitions()?, messages, calls: Vec::new(), tokens: 0 };
     let answer = dialogue.conduct(&toolbox, max_rounds, args.has("require-tool"))?;
@@ -53,10 +51,9 @@ fn run(context: &Context, mut args: Args) -> Outcome {
         context.warn("the answer ends early: the model reached its token limit");
     }
     if context.json {
-        let Dialogue { calls, tokens, .. } = dialogue;
-        context.print_json(
-            &json!({"answer": answer.text, "model": answer.model, "calls": calls, "tokens": tokens}),
-        );
+        let result = Object::new().with("answer", &*answer.text).with("model", &*answer.model);
+        let result = result.with("calls", JsonBuf::of(&dialogue.calls)).with("tokens", dialogue.tokens);
+        context.print_json(&result.into_buf());
     } else {
         context.print_exact(answer.text.trim());
     }
@@ -84,8 +81,8 @@ fn configured_llm(context: &Context) -> Result<LlmConfig, Failure> {
 
 struct Dialogue {
     llm: LlmConfig,
-    tools: Vec<Value>,
-    messages: Vec<Value>,
+    tools: Vec<JsonBuf>,
+    messages: Vec<JsonBuf>,
     /// The names of the tools called so far.
     calls: Vec<String>,
     tokens: u64,
@@ -105,7 +102,7 @@ impl Dialogue {
             }
             self.messages.push(completion.to_message());
             for (call, result) in completion.tool_calls.iter().zip(toolbox.call_all(&completion.tool_calls)) {
-                self.messages.push(json!({"role": "tool", "tool_call_id": call.id, "content": result}));
+                self.messages.push(llm::tool_message(&call.id, &result));
                 self.calls.push(call.name.clone());
             }
         }
@@ -120,13 +117,12 @@ impl Dialogue {
     }
 
     fn next(&mut self, tool_choice: Option<&str>) -> Result<Completion, Failure> {
-        let mut request = ChatRequest::from_iter([("messages".to_owned(), json!(self.messages))]);
+        let mut request = Object::new().with("messages", Array(&self.messages));
         if !self.tools.is_empty() {
-            request.insert("tools".into(), json!(self.tools));
-            request.extend(tool_choice.map(|choice| ("tool_choice".to_owned(), choice.into())));
+            request = request.with("tools", Array(&self.tools)).with_some("tool_choice", tool_choice);
         }
         let outcome = Endpoint::new(&self.llm, self.llm.timeout, &Cancel::default())
-            .chat(self.llm.model.as_deref(), &request);
+            .chat(self.llm.model.as_deref(), &request.into_buf());
         let completion = outcome.map_err(|error| {
             let kind = match error {
                 llm::Error::TimedOut(_) => Kind::Timeout,
@@ -156,17 +152,20 @@ impl Toolbox<'_> {
     fn connect(&self) -> Result<Session, Failure> {
         let mut session = self.context.mcp()?;
         if let Some(profile) = self.profile {
-            session.request("hermesd/attach", &json!({"profile": profile}))?;
+            session.request("hermesd/attach", &Object::new().with("profile", profile).into_buf())?;
         }
         Ok(session)
     }
 
-    fn definitions(&self) -> Result<Vec<Value>, Failure> {
-        let query = json!({"format": "openai", "profile": self.profile});
+    fn definitions(&self) -> Result<Vec<JsonBuf>, Failure> {
+        let query = Query {
+            format: Some(Format::Provider(Provider::OpenAi)),
+            profile: self.profile.map(str::to_owned),
+            ..Query::default()
+        };
         let listing = self.context.mcp()?.request("hermesd/tools", &query)?;
-        let items = |key| listing.view().get(key).into_iter().flat_map(Json::items);
-        items("warnings").filter_map(Json::as_str).for_each(|warning| self.context.warn(warning));
-        Ok(items("tools").filter_map(|tool| tool.parse().ok()).collect())
+        self.context.warn_of(listing.view());
+        Ok(answer::items(listing.view(), "tools").map(Json::to_buf).collect())
     }
 
     /// Makes the calls side by side, and gives what the model is to be told of each, in order.

@@ -3,11 +3,8 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
-use serde_json::{Value, json};
-
 use super::schema::{self, Unrepairable};
-use crate::protocol::{Array, Encode, Object};
-use crate::protocol::{Failure, Json, JsonBuf, Kind};
+use crate::protocol::{Array, Encode, Failure, Json, JsonBuf, Kind, Object};
 use crate::registry::Tool;
 use crate::text;
 
@@ -68,20 +65,20 @@ pub struct Function<'a> {
 }
 
 impl Function<'_> {
-    pub fn declare(&self, provider: Provider) -> Result<Value, Unrepairable> {
+    pub fn declare(&self, provider: Provider) -> Result<JsonBuf, Unrepairable> {
         let Self { name, description, input_schema } = *self;
         let schema = schema::repair(&schema::read(input_schema)?, provider)?;
-        Ok(match provider {
+        let named = Object::new().with("name", name).with("description", description);
+        let declaration = match provider {
             // Strict mode would refuse most schemas, and some endpoints assume it unless told.
-            Provider::OpenAi => json!({
-                "type": "function",
-                "function": {"name": name, "description": description, "parameters": schema, "strict": false},
-            }),
-            Provider::Anthropic => json!({"name": name, "description": description, "input_schema": schema}),
-            Provider::Gemini => {
-                json!({"name": name, "description": description, "parametersJsonSchema": schema})
+            Provider::OpenAi => {
+                let function = named.with("parameters", schema).with("strict", false);
+                Object::new().with("type", "function").with("function", function)
             }
-        })
+            Provider::Anthropic => named.with("input_schema", schema),
+            Provider::Gemini => named.with("parametersJsonSchema", schema),
+        };
+        Ok(declaration.into_buf())
     }
 }
 
@@ -105,7 +102,7 @@ pub fn export<'a>(provider: Provider, tools: impl IntoIterator<Item = &'a Arc<To
         match (Function { name, description: &description, input_schema: tool.input_schema() })
             .declare(provider)
         {
-            Ok(declaration) => declared.push(JsonBuf::of(&declaration)),
+            Ok(declaration) => declared.push(declaration),
             Err(reason) => warnings.push(format!("{name} is withheld: {reason}")),
         }
     }
@@ -119,9 +116,9 @@ pub fn export<'a>(provider: Provider, tools: impl IntoIterator<Item = &'a Arc<To
     }
     let tools = match provider {
         Provider::Gemini if !declared.is_empty() => {
-            Array([Object::new().with("functionDeclarations", JsonBuf::of(&declared))]).into_buf()
+            Array([Object::new().with("functionDeclarations", Array(declared))]).into_buf()
         }
-        _ => JsonBuf::of(&declared),
+        _ => Array(declared).into_buf(),
     };
     Export { tools, warnings }
 }

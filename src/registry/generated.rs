@@ -2,11 +2,9 @@
 
 use std::sync::{Arc, LazyLock};
 
-use serde_json::{Value, json};
-
 use super::{Names, Tool, ToolKind};
 use crate::config::ToolsConfig;
-use crate::protocol::{Catalog, Item, JsonBuf, List};
+use crate::protocol::{Array, Catalog, Encode, Item, List, Object};
 
 /// Lets a model that can only call tools reach a server's resources and prompts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,22 +43,19 @@ impl Utility {
     }
 
     pub(super) fn item(self, server: &str) -> Arc<Item> {
-        let (purpose, properties, required): (_, _, &[&str]) = match self {
-            Self::ListResources => ("List the resources and URI templates", json!({}), &[]),
-            Self::ReadResource => {
-                ("Read one resource", json!({"uri": parameter("string", "The resource's URI")}), &["uri"])
-            }
-            Self::ListPrompts => ("List the prompts", json!({}), &[]),
+        let (purpose, parameters): (_, &[Parameter]) = match self {
+            Self::ListResources => ("List the resources and URI templates", &[]),
+            Self::ReadResource => ("Read one resource", &[("uri", "string", "The resource's URI")]),
+            Self::ListPrompts => ("List the prompts", &[]),
             Self::GetPrompt => (
                 "Fill in one prompt",
-                json!({
-                    "name": parameter("string", "The prompt's name"),
-                    "arguments": open_object("The prompt's arguments, by name"),
-                }),
-                &["name"],
+                &[
+                    ("name", "string", "The prompt's name"),
+                    ("arguments", "object", "The prompt's arguments, by name"),
+                ],
             ),
         };
-        item(self.name(), &format!("{purpose} of the MCP server '{server}'."), properties, required, true)
+        item(self.name(), &format!("{purpose} of the MCP server '{server}'."), parameters, true)
     }
 }
 
@@ -91,56 +86,52 @@ impl Builtin {
     }
 
     fn item(self) -> Arc<Item> {
-        let (description, properties, required) = match self {
+        let (description, parameters): (_, &[Parameter]) = match self {
             Self::SearchTools => (
                 "Find tools for a task. Many tools are available, but they are not listed: search first. \
                  Returns the best matches with their input schemas; run one with hermes_call_tool.",
-                json!({
-                    "query": parameter("string", "Keywords for what you want to do, or a tool's name"),
-                    "limit": parameter("integer", "How many tools to return: 5 by default, 20 at most"),
-                }),
-                "query",
+                &[
+                    ("query", "string", "Keywords for what you want to do, or a tool's name"),
+                    ("limit", "integer", "How many tools to return: 5 by default, 20 at most"),
+                ],
             ),
             Self::CallTool => (
                 "Run a tool that hermes_search_tools found.",
-                json!({
-                    "name": parameter("string", "The tool's name, exactly as the search gave it"),
-                    "arguments": open_object("Its arguments, following its input schema"),
-                }),
-                "name",
+                &[
+                    ("name", "string", "The tool's name, exactly as the search gave it"),
+                    ("arguments", "object", "Its arguments, following its input schema"),
+                ],
             ),
             Self::ReadResult => (
                 "Read more of a tool result that was cut for its length.",
-                json!({
-                    "id": parameter("string", "The id in the note that ends the cut result"),
-                    "offset": parameter("integer", "The character to start from; 0 by default"),
-                    "limit": parameter("integer", "How many characters to read at most"),
-                }),
-                "id",
+                &[
+                    ("id", "string", "The id in the note that ends the cut result"),
+                    ("offset", "integer", "The character to start from; 0 by default"),
+                    ("limit", "integer", "How many characters to read at most"),
+                ],
             ),
         };
-        item(self.name(), description, properties, &[required], self != Self::CallTool)
+        item(self.name(), description, parameters, self != Self::CallTool)
     }
 }
 
-fn parameter(kind: &str, description: &str) -> Value {
-    json!({"type": kind, "description": description})
-}
+/// Its name, type and description.
+type Parameter = (&'static str, &'static str, &'static str);
 
-fn open_object(description: &str) -> Value {
-    json!({"type": "object", "description": description, "additionalProperties": true})
-}
-
-fn item(name: &str, description: &str, properties: Value, required: &[&str], read_only: bool) -> Arc<Item> {
-    let mut schema = json!({"type": "object", "properties": properties});
-    if !required.is_empty() {
-        schema["required"] = json!(required);
-    }
-    let definition = json!({
-        "name": name,
-        "description": description,
-        "inputSchema": schema,
-        "annotations": {"readOnlyHint": read_only},
+/// Of the `parameters`, the first is required.
+fn item(name: &str, description: &str, parameters: &[Parameter], read_only: bool) -> Arc<Item> {
+    let properties = parameters.iter().map(|&(name, kind, description)| {
+        let schema = Object::new().with("type", kind).with("description", description);
+        (name, schema.with_some("additionalProperties", (kind == "object").then_some(true)))
     });
-    Arc::new(Item { key: name.to_owned(), definition: JsonBuf::of(&definition) })
+    let schema = Object::new()
+        .with("type", "object")
+        .with("properties", Object::new().extend(properties))
+        .with_some("required", parameters.first().map(|&(name, ..)| Array([name])));
+    let definition = Object::new()
+        .with("name", name)
+        .with("description", description)
+        .with("inputSchema", schema)
+        .with("annotations", Object::new().with("readOnlyHint", read_only));
+    Arc::new(Item { key: name.to_owned(), definition: definition.into_buf() })
 }

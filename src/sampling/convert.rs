@@ -2,16 +2,14 @@
 
 use std::borrow::Cow;
 
-use serde_json::{Value, json};
-
-use super::llm::{ChatRequest, Completion, Finish, ToolCall};
+use super::llm::{Completion, Finish, ToolCall, text_message, tool_message};
 use crate::model::utility::text_block;
 use crate::model::{self, Block, Function, Provider, ToolResult};
 use crate::protocol::{Array, Draft, Encode, Json, JsonBuf, Object, RpcError};
 use crate::text;
 
 pub struct Conversation<'a> {
-    pub request: ChatRequest,
+    pub request: JsonBuf,
     tools: Vec<OfferedTool<'a>>,
 }
 
@@ -21,11 +19,25 @@ struct OfferedTool<'a> {
     input_schema: Json<'a>,
 }
 
+impl<'a> OfferedTool<'a> {
+    /// The tool, and how it is declared to the model.
+    fn read(tool: Json<'a>) -> Result<(Self, JsonBuf), RpcError> {
+        let name = tool.get_str("name").ok_or_else(|| invalid("a tool has no `name`"))?;
+        let input_schema = tool.get("inputSchema").unwrap_or(Json::EMPTY_OBJECT);
+        let description = tool.get_str("description").unwrap_or_default();
+        let function = Function { name: &portable(&name), description: &description, input_schema };
+        let declaration = function.declare(Provider::OpenAi).map_err(|reason| {
+            invalid(&format!("tool '{}' cannot be offered: {reason}", text::excerpt(&name, 100)))
+        })?;
+        Ok((Self { name, input_schema }, declaration))
+    }
+}
+
 impl<'a> Conversation<'a> {
     pub fn read(params: Json<'a>) -> Result<Self, RpcError> {
         let mut messages = Vec::new();
         if let Some(system) = params.get_str("systemPrompt").filter(|system| !system.is_empty()) {
-            messages.push(json!({"role": "system", "content": system}));
+            messages.push(text_message("system", &system));
         }
         let given = params.get("messages").filter(|list| list.items().next().is_some());
         for message in
@@ -33,39 +45,25 @@ impl<'a> Conversation<'a> {
         {
             push_message(message, &mut messages)?;
         }
-        let mut conversation = Self { request: ChatRequest::new(), tools: Vec::new() };
-        conversation.request.insert("messages".into(), messages.into());
+        let mut request = Object::new().with("messages", Array(messages));
         for (ours, theirs) in
             [("maxTokens", "max_tokens"), ("temperature", "temperature"), ("stopSequences", "stop")]
         {
-            let value = params.get(ours).and_then(|value| value.parse::<Value>().ok());
-            let value = value.filter(|value| value.as_array().is_none_or(|list| !list.is_empty()));
-            conversation.request.extend(value.map(|value| (theirs.to_owned(), value)));
+            let value = params.get(ours).filter(|value| !value.is_array() || value.items().next().is_some());
+            request = request.with_some(theirs, value);
         }
-        conversation.offer_tools(params)?;
-        Ok(conversation)
-    }
-
-    fn offer_tools(&mut self, params: Json<'a>) -> Result<(), RpcError> {
-        let mut declarations = Vec::new();
-        for tool in params.get("tools").into_iter().flat_map(Json::items) {
-            let name = tool.get_str("name").ok_or_else(|| invalid("a tool has no `name`"))?;
-            let input_schema = tool.get("inputSchema").unwrap_or(Json::EMPTY_OBJECT);
-            let description = tool.get_str("description").unwrap_or_default();
-            let function = Function { name: &portable(&name), description: &description, input_schema };
-            let refuse = |reason| {
-                invalid(&format!("tool '{}' cannot be offered: {reason}", text::excerpt(&name, 100)))
-            };
-            declarations.push(function.declare(Provider::OpenAi).map_err(refuse)?);
-            self.tools.push(OfferedTool { name, input_schema });
+        let (mut tools, mut declarations) = (Vec::new(), Vec::new());
+        for tool in params.get("tools").unwrap_or(Json::NULL).items() {
+            let (tool, declaration) = OfferedTool::read(tool)?;
+            tools.push(tool);
+            declarations.push(declaration);
         }
         // Endpoints refuse an empty list, and a choice among no tools.
-        if !declarations.is_empty() {
-            self.request.insert("tools".into(), declarations.into());
-            let mode = params.at(&["toolChoice", "mode"]).and_then(Json::as_str);
-            self.request.extend(mode.map(|mode| ("tool_choice".to_owned(), mode.into())));
+        if !tools.is_empty() {
+            let mode = params.at(&["toolChoice", "mode"]).filter(|mode| mode.is_string());
+            request = request.with("tools", Array(declarations)).with_some("tool_choice", mode);
         }
-        Ok(())
+        Ok(Self { request: request.into_buf(), tools })
     }
 
     pub fn result(&self, completion: &Completion) -> JsonBuf {
@@ -99,14 +97,17 @@ impl<'a> Conversation<'a> {
             Some(input) => {
                 tool.and_then(|tool| model::restore(tool.input_schema, input.view())).unwrap_or(input)
             }
-            None => JsonBuf::of(&json!({"_raw": call.arguments})),
+            None => Object::new().with("_raw", &*call.arguments).into_buf(),
         };
         Object::new()
             .with("type", "tool_use")
             .with("id", call.id.as_str())
             .with("name", tool.map_or(call.name.as_str(), |tool| &tool.name))
             .with("input", input)
-            .with_some("_meta", call.extra_content.as_ref().map(|extra| json!({EXTRA_CONTENT: extra})))
+            .with_some(
+                "_meta",
+                call.extra_content.clone().map(|extra| Object::new().with(EXTRA_CONTENT, extra)),
+            )
             .into_draft()
     }
 }
@@ -115,7 +116,7 @@ impl<'a> Conversation<'a> {
 const EXTRA_CONTENT: &str = "hermesd/extraContent";
 
 /// One MCP message becomes a `tool` message for each result in it, then one for everything else.
-fn push_message(message: Json, messages: &mut Vec<Value>) -> Result<(), RpcError> {
+fn push_message(message: Json, messages: &mut Vec<JsonBuf>) -> Result<(), RpcError> {
     let role = message.get_str("role").filter(|role| role == "user" || role == "assistant");
     let role = role.ok_or_else(|| invalid("a message's `role` must be \"user\" or \"assistant\""))?;
     let content = message.get("content").ok_or_else(|| invalid("a message has no `content`"))?;
@@ -129,30 +130,31 @@ fn push_message(message: Json, messages: &mut Vec<Value>) -> Result<(), RpcError
                     id: field("id")?.into_owned(),
                     name: portable(&field("name")?).into_owned(),
                     arguments: block.get("input").unwrap_or(Json::EMPTY_OBJECT).to_string(),
-                    extra_content: block.at(&["_meta", EXTRA_CONTENT]).and_then(|extra| extra.parse().ok()),
+                    extra_content: block.at(&["_meta", EXTRA_CONTENT]).map(Json::to_buf),
                 };
-                calls.push(call.to_value());
+                calls.push(call.to_json());
             }
             Some("tool_result") => {
                 let result = ToolResult::read(block);
-                messages.push(json!({"role": "tool", "tool_call_id": field("toolUseId")?, "content": result_text(&result)}));
+                messages.push(tool_message(&field("toolUseId")?, &result_text(&result)));
                 // A `tool` message holds text only, so its media follows in the user's message.
                 parts.extend(result.blocks.iter().filter_map(media_part));
             }
             _ => {
                 let block = Block::read(block);
                 let media = media_part(&block).filter(|_| role == "user");
-                parts.push(media.unwrap_or_else(|| json!({"type": "text", "text": block.describe()})));
+                parts.push(media.unwrap_or_else(|| text_block(&block.describe()).to_buf()));
             }
         }
     }
-    let texts: Option<Vec<&str>> = parts.iter().map(|part| part["text"].as_str()).collect();
-    let content = texts.map_or_else(|| json!(parts), |texts| texts.join("\n").into());
+    let texts: Option<Vec<_>> = parts.iter().map(|part| part.view().get_str("text")).collect();
+    let content = texts.map_or_else(|| Array(&parts).into_buf(), |texts| texts.join("\n").into_buf());
     if !calls.is_empty() {
-        let content = (!parts.is_empty()).then_some(content);
-        messages.push(json!({"role": "assistant", "content": content, "tool_calls": calls}));
+        let content = if parts.is_empty() { Json::NULL } else { content.view() };
+        let message = Object::new().with("role", "assistant").with("content", content);
+        messages.push(message.with("tool_calls", Array(calls)).into_buf());
     } else if !parts.is_empty() || messages.len() == messages_before {
-        messages.push(json!({"role": role, "content": content}));
+        messages.push(Object::new().with("role", &*role).with("content", content.view()).into_buf());
     }
     Ok(())
 }
@@ -167,21 +169,22 @@ fn result_text(result: &ToolResult) -> String {
     format!("{}{}", if result.is_error { "Error: " } else { "" }, lines.join("\n"))
 }
 
-fn media_part(block: &Block) -> Option<Value> {
-    match block {
+fn media_part(block: &Block) -> Option<JsonBuf> {
+    let (kind, body) = match block {
         Block::Image(image) => {
             let url = format!("data:{};base64,{}", image.mime_type, image.base64);
-            Some(json!({"type": "image_url", "image_url": {"url": url}}))
+            ("image_url", Object::new().with("url", &*url))
         }
         Block::Audio(audio) => {
             let format = match audio.mime_type.trim_start_matches("audio/").trim_start_matches("x-") {
                 "mpeg" => "mp3",
                 other => other,
             };
-            Some(json!({"type": "input_audio", "input_audio": {"data": audio.base64, "format": format}}))
+            ("input_audio", Object::new().with("data", &*audio.base64).with("format", format))
         }
-        _ => None,
-    }
+        _ => return None,
+    };
+    Some(Object::new().with("type", kind).with(kind, body).into_buf())
 }
 
 fn image_block(url: &str) -> Option<Draft<'static>> {

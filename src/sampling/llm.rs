@@ -3,17 +3,14 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::config::LlmConfig;
 use crate::net::{self, Cancel, Cause, Client, Reply, Request, Url};
-use crate::protocol::JsonBuf;
+use crate::protocol::{Array, Encode, Json, JsonBuf, Object};
 use crate::text;
 
 const MAX_REPLY_BYTES: usize = 16 << 20;
-
-/// The members of a chat request, but for `model`.
-pub type ChatRequest = Map<String, Value>;
 
 /// An endpoint, and the time allowed for everything asked through this value.
 pub struct Endpoint<'a> {
@@ -32,7 +29,7 @@ pub struct Completion {
     pub finish: Finish,
     pub tokens: u64,
     /// A thinking model's notes, which some endpoints want back with its tool calls.
-    reasoning: Map<String, Value>,
+    reasoning: JsonBuf,
 }
 
 pub struct ToolCall {
@@ -41,7 +38,7 @@ pub struct ToolCall {
     /// As the model wrote them, which need not be JSON.
     pub arguments: String,
     /// Gemini's thought signature, which it wants back with the call.
-    pub extra_content: Option<Value>,
+    pub extra_content: Option<JsonBuf>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -69,17 +66,17 @@ impl<'a> Endpoint<'a> {
         Self { config, timeout, deadline: Instant::now() + timeout, cancel }
     }
 
-    pub fn chat(&self, model: Option<&str>, request: &ChatRequest) -> Result<Completion, Error> {
-        let mut body = request.clone();
-        body.extend(model.map(|model| ("model".to_owned(), model.into())));
+    /// `request` has the members of a chat request, but for `model`.
+    pub fn chat(&self, model: Option<&str>, request: &JsonBuf) -> Result<Completion, Error> {
+        let body = Object::copy_of(request.view(), &[]).with_some("model", model).into_buf();
         let mut reply = self.post(&body)?;
         // OpenAI's reasoning models refuse the old name of the limit; other servers know only that.
         if reply.status == 400
             && String::from_utf8_lossy(&reply.body).contains("max_completion_tokens")
-            && let Some(limit) = body.shift_remove("max_tokens")
+            && let Some(limit) = body.view().get("max_tokens")
         {
-            body.insert("max_completion_tokens".into(), limit);
-            reply = self.post(&body)?;
+            let renamed = Object::copy_of(body.view(), &["max_tokens"]).with("max_completion_tokens", limit);
+            reply = self.post(&renamed.into_buf())?;
         }
         let answer: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
         if !reply.is_success() {
@@ -92,10 +89,10 @@ impl<'a> Endpoint<'a> {
         Completion::read(&answer, model).ok_or_else(|| Error::Malformed(detail(&answer, &reply)))
     }
 
-    fn post(&self, body: &ChatRequest) -> Result<Reply, Error> {
+    fn post(&self, body: &JsonBuf) -> Result<Reply, Error> {
         let url = Url::parse(&format!("{}/chat/completions", self.config.base_url))
             .map_err(|error| Error::Unreachable(error.into()))?;
-        let body = JsonBuf::of(body);
+
         let mut request = Request::post_json(&url, body.view().text().as_bytes())
             .deadline(self.deadline)
             .cancel(self.cancel);
@@ -108,6 +105,15 @@ impl<'a> Endpoint<'a> {
             _ => Error::Unreachable(error),
         })
     }
+}
+
+pub fn text_message(role: &str, text: &str) -> JsonBuf {
+    Object::new().with("role", role).with("content", text).into_buf()
+}
+
+/// What came of the tool call with this id.
+pub fn tool_message(call_id: &str, text: &str) -> JsonBuf {
+    Object::new().with("role", "tool").with("tool_call_id", call_id).with("content", text).into_buf()
 }
 
 /// The status, and the endpoint's own words for what went wrong.
@@ -141,8 +147,10 @@ impl Completion {
             None | Some("stop" | "tool_calls" | "") => Finish::Done,
             Some(other) => Finish::Other(other.to_owned()),
         };
-        let note =
-            |key: &str| Some((key.to_owned(), message.get(key).filter(|note| !note.is_null())?.clone()));
+        let note = |key: &str| message.get(key).filter(|note| !note.is_null()).map(JsonBuf::of);
+        let reasoning = Object::new()
+            .with_some("reasoning_content", note("reasoning_content"))
+            .with_some("reasoning_details", note("reasoning_details"));
         let used = |key: &str| answer["usage"][key].as_u64();
         let both_ways =
             || used("prompt_tokens").unwrap_or(0).saturating_add(used("completion_tokens").unwrap_or(0));
@@ -153,17 +161,18 @@ impl Completion {
             tool_calls: items("tool_calls").enumerate().map(ToolCall::read).collect::<Option<_>>()?,
             finish,
             tokens: used("total_tokens").unwrap_or_else(both_ways),
-            reasoning: ["reasoning_content", "reasoning_details"].into_iter().filter_map(note).collect(),
+            reasoning: reasoning.into_buf(),
         })
     }
 
     /// A completion with tool calls, as it stands in the next request.
-    pub fn to_message(&self) -> Value {
-        let mut message = self.reasoning.clone();
-        message.insert("role".into(), "assistant".into());
-        message.insert("content".into(), Some(self.text.as_str()).filter(|text| !text.is_empty()).into());
-        message.insert("tool_calls".into(), self.tool_calls.iter().map(ToolCall::to_value).collect());
-        message.into()
+    pub fn to_message(&self) -> JsonBuf {
+        let content = if self.text.is_empty() { Json::NULL.to_buf() } else { self.text.into_buf() };
+        Object::copy_of(self.reasoning.view(), &[])
+            .with("role", "assistant")
+            .with("content", content)
+            .with("tool_calls", Array(self.tool_calls.iter().map(ToolCall::to_json)))
+            .into_buf()
     }
 }
 
@@ -179,7 +188,7 @@ impl ToolCall {
                 Value::String(_) | Value::Null => "{}".to_owned(),
                 other => other.to_string(),
             },
-            extra_content: call.get("extra_content").cloned(),
+            extra_content: call.get("extra_content").map(JsonBuf::of),
         })
     }
 
@@ -189,18 +198,16 @@ impl ToolCall {
     }
 
     /// As it stands in an assistant message of a later request.
-    pub fn to_value(&self) -> Value {
+    pub fn to_json(&self) -> JsonBuf {
         // Endpoints that parse the history refuse it if the arguments are not JSON.
-        let arguments = self.input().unwrap_or_default().to_string();
-        let mut call = serde_json::json!({
-            "id": self.id,
-            "type": "function",
-            "function": {"name": self.name, "arguments": arguments},
-        });
-        if let Some(extra) = &self.extra_content {
-            call["extra_content"] = extra.clone();
-        }
-        call
+        let arguments = self.input().unwrap_or_default();
+        let function = Object::new().with("name", &*self.name).with("arguments", arguments.view().text());
+        Object::new()
+            .with("id", &*self.id)
+            .with("type", "function")
+            .with("function", function)
+            .with_some("extra_content", self.extra_content.as_ref())
+            .into_buf()
     }
 }
 

@@ -9,8 +9,6 @@ use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, Scope};
 
-use serde_json::{Value, json};
-
 use super::tool::{Call, Outcome, Service, Tool};
 use crate::net::Cancel;
 use crate::protocol::stateless::{self, Preamble};
@@ -144,7 +142,7 @@ impl<S: Service> Server<S> {
         scope: &'s Scope<'s, '_>,
     ) -> Result<(), RpcError> {
         let era = era_of(method, request.params)?;
-        let capabilities = json!({"tools": {}});
+        let capabilities = Object::new().with("tools", Json::EMPTY_OBJECT);
         let cacheable = |result: Object<'static>| match era {
             Era::Legacy => result,
             Era::Modern => result.with("ttlMs", CATALOG_TTL_MS).with("cacheScope", "public"),
@@ -251,8 +249,8 @@ impl<S: Service> Server<S> {
         }
     }
 
-    fn identity() -> Value {
-        json!({"name": S::NAME, "version": env!("CARGO_PKG_VERSION")})
+    fn identity() -> Object<'static> {
+        Object::new().with("name", S::NAME).with("version", env!("CARGO_PKG_VERSION"))
     }
 }
 
