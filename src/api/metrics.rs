@@ -101,10 +101,10 @@ impl Page {
             for (bound, count) in member.tally.by_duration() {
                 so_far += count;
                 let bound = bound.map_or("+Inf".to_owned(), |bound| bound.as_secs_f64().to_string());
-                self.part("_bucket", &[server, ("le", &bound)], so_far);
+                self.part("_bucket", &[server, ("le", &bound)], &so_far);
             }
-            self.part("_sum", &[server], member.tally.total_duration().as_secs_f64());
-            self.part("_count", &[server], so_far);
+            self.part("_sum", &[server], &member.tally.total_duration().as_secs_f64());
+            self.part("_count", &[server], &so_far);
         }
     }
 
@@ -133,10 +133,10 @@ impl Page {
     }
 
     fn sample(&mut self, labels: &[(&str, &str)], value: impl Display) {
-        self.part("", labels, value);
+        self.part("", labels, &value);
     }
 
-    fn part(&mut self, suffix: &str, labels: &[(&str, &str)], value: impl Display) {
+    fn part(&mut self, suffix: &str, labels: &[(&str, &str)], value: &dyn Display) {
         let labels: Vec<_> =
             labels.iter().map(|(name, value)| format!("{name}=\"{}\"", escape(value))).collect();
         let labels = if labels.is_empty() { String::new() } else { format!("{{{}}}", labels.join(",")) };

@@ -78,7 +78,7 @@ impl<T: Entry> Table<T> {
             {
                 let claim = Claim { original: &names.original, generated: entry.is_generated() };
                 let taken = |name: &str| holders.contains_key(name) || table.positions.contains_key(name);
-                let hashed = naming.hashed(&names.server, &claim, taken);
+                let hashed = naming.hashed(&names.server, &claim, &taken);
                 warn(
                     names,
                     format!("is registered as {hashed}: another server also offers {}", names.registered),

@@ -3,13 +3,13 @@
 //! Everything here is decided from the config and one server's own list, so that no server's
 //! arrival can rename another's tools.
 
+use std::cmp::Ordering;
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use sha2::{Digest, Sha256};
 
 use crate::config::Settings;
-use crate::sort;
 
 /// An underscore and eight hex digits.
 const HASH_SUFFIX_LEN: usize = 9;
@@ -126,18 +126,16 @@ impl Naming {
         let frame = Frame::new(&self.template, &sanitize(server));
         let plain: Vec<String> = claims.iter().map(|claim| frame.around(&sanitize(claim.original))).collect();
         let rank = |claim: &Claim| (claim.generated, !is_clean(claim.original));
-        let mut rivals: HashMap<&str, Vec<_>> = HashMap::new();
-        for (name, claim) in plain.iter().zip(claims) {
-            rivals.entry(name).or_default().push(rank(claim));
-        }
         // A name goes to the one best claim, or to none if the best are level.
-        let winners: HashMap<&str, _> = rivals
-            .into_iter()
-            .map(|(name, mut ranks)| {
-                sort::ascending(&mut ranks);
-                (name, ranks.first().copied().filter(|best| ranks.get(1) != Some(best)))
-            })
-            .collect();
+        let mut best = HashMap::new();
+        for (name, claim) in plain.iter().zip(claims) {
+            let (leading, holders) = best.entry(name.as_str()).or_insert((rank(claim), 0_usize));
+            match rank(claim).cmp(leading) {
+                Ordering::Less => (*leading, *holders) = (rank(claim), 1),
+                Ordering::Equal => *holders += 1,
+                Ordering::Greater => {}
+            }
+        }
 
         let mut taken: HashSet<String> = plain.iter().cloned().collect();
         let assign_one = |(name, claim): (&String, &Claim)| {
@@ -145,10 +143,10 @@ impl Naming {
             let reason = match other_owner {
                 _ if name.len() > self.max_len => Renamed::TooLong,
                 Some(owner) if !overrides => Renamed::ClashWithServer(owner.to_owned()),
-                _ if winners[name.as_str()] != Some(rank(claim)) => Renamed::ClashWithSibling,
+                _ if best[name.as_str()] != (rank(claim), 1) => Renamed::ClashWithSibling,
                 _ => return (name.clone(), None),
             };
-            let hashed = self.hashed(server, claim, |candidate| taken.contains(candidate));
+            let hashed = self.hashed(server, claim, &|candidate| taken.contains(candidate));
             taken.insert(hashed.clone());
             (hashed, Some(reason))
         };
@@ -156,7 +154,7 @@ impl Naming {
     }
 
     /// A readable stem and a hash of the claim, within the length cap, that is not yet `taken`.
-    pub fn hashed(&self, server: &str, claim: &Claim, taken: impl Fn(&str) -> bool) -> String {
+    pub fn hashed(&self, server: &str, claim: &Claim, taken: &dyn Fn(&str) -> bool) -> String {
         let tool = sanitize(claim.original);
         let full = Frame::new(&self.template, &sanitize(server));
         let frame = match self.spaces.iter().find(|space| space.server == server) {

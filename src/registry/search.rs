@@ -51,7 +51,7 @@ impl Index {
         for (position, tool) in (0..).zip(tools) {
             let mut length = Counts::default();
             for_each_text(tool, &mut |field, text| {
-                words::for_each_term(&text::truncate(text, MAX_TEXT_CHARS), |term| {
+                words::for_each_term(&text::truncate(text, MAX_TEXT_CHARS), &mut |term| {
                     if length[field] < MAX_TERMS_IN_FIELD {
                         length[field] += 1;
                         count(occurrences.entry(term.into()).or_default(), position, field);

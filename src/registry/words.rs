@@ -38,12 +38,12 @@ pub fn synonyms(term: &str) -> impl Iterator<Item = &str> {
 
 pub fn terms(text: &str) -> Vec<String> {
     let mut terms = Vec::new();
-    for_each_term(text, |term| terms.push(term.to_owned()));
+    for_each_term(text, &mut |term| terms.push(term.to_owned()));
     terms
 }
 
 /// Calls `found` with each term of `text`, in order.
-pub fn for_each_term(text: &str, mut found: impl FnMut(&str)) {
+pub fn for_each_term(text: &str, found: &mut dyn FnMut(&str)) {
     let mut term = String::new();
     let mut rest = text;
     while let Some(start) = rest.find(char::is_alphanumeric) {
@@ -53,7 +53,7 @@ pub fn for_each_term(text: &str, mut found: impl FnMut(&str)) {
         let (run, after) = rest.split_at(end);
         rest = after;
         if unspaced {
-            characters_and_pairs(run, &mut found);
+            characters_and_pairs(run, found);
             continue;
         }
         let mut emit = |word: &str| {
@@ -87,7 +87,7 @@ fn case_boundaries(run: &str) -> impl Iterator<Item = usize> {
 }
 
 /// CJK text has no spaces. Most of its words are one or two characters long.
-fn characters_and_pairs(run: &str, found: &mut impl FnMut(&str)) {
+fn characters_and_pairs(run: &str, found: &mut dyn FnMut(&str)) {
     let mut previous = None;
     for (at, c) in run.char_indices() {
         let end = at + c.len_utf8();

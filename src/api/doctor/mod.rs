@@ -3,6 +3,7 @@
 mod local;
 mod remote;
 
+use std::fmt::Display;
 use std::fs;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,7 +11,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use super::status::obstacle;
-use crate::config::{self, Config, EntryState, Instance, Transport};
+use crate::config::{self, Config, Entry, EntryState, Instance, Transport};
 use crate::coordinator::{BreakerState, Member};
 use crate::dispatch::Hub;
 use crate::protocol::{Failure, Kind};
@@ -39,7 +40,7 @@ pub struct Checkup {
 
 #[derive(Serialize)]
 pub struct Step {
-    pub step: String,
+    pub step: &'static str,
     pub verdict: Verdict,
     pub detail: String,
     /// For a failure: what a call would fail with.
@@ -59,7 +60,7 @@ pub enum Verdict {
 }
 
 /// An `Err` is the step that failed.
-type Progress<T = ()> = Result<T, Step>;
+type Progress = Result<(), Step>;
 
 /// Examines the daemon, and every server or the one named.
 pub fn examine(hub: &Hub, server: Option<&str>) -> Result<Report, Failure> {
@@ -84,13 +85,13 @@ pub fn examine(hub: &Hub, server: Option<&str>) -> Result<Report, Failure> {
 }
 
 impl Step {
-    fn new(step: &str, verdict: Verdict, detail: impl ToString) -> Self {
+    fn new(step: &'static str, verdict: Verdict, detail: &dyn Display) -> Self {
         let detail = text::redact(&detail.to_string()).into_owned();
-        Step { step: step.to_owned(), verdict, detail, kind: None, remedy: None }
+        Step { step, verdict, detail, kind: None, remedy: None }
     }
 
-    fn failed(step: &str, kind: Kind, detail: impl ToString) -> Self {
-        Step { kind: Some(kind), ..Step::new(step, Verdict::Failed, detail) }
+    fn failed(step: &'static str, kind: Kind, detail: impl Display) -> Self {
+        Step { kind: Some(kind), ..Step::new(step, Verdict::Failed, &detail) }
     }
 
     fn mended_by(self, remedy: impl Into<String>) -> Self {
@@ -106,12 +107,16 @@ impl Checkup {
         checkup
     }
 
-    fn pass(&mut self, step: &str, detail: impl ToString) {
-        self.steps.push(Step::new(step, Verdict::Ok, detail));
+    fn pass(&mut self, step: &'static str, detail: impl Display) {
+        self.steps.push(Step::new(step, Verdict::Ok, &detail));
     }
 
-    fn warn(&mut self, step: &str, warnings: impl IntoIterator<Item = impl ToString>) {
-        self.steps.extend(warnings.into_iter().map(|warning| Step::new(step, Verdict::Warning, warning)));
+    fn warn(&mut self, step: &'static str, warning: &str) {
+        self.steps.push(Step::new(step, Verdict::Warning, &warning));
+    }
+
+    fn warn_of_each(&mut self, step: &'static str, warnings: &[String]) {
+        warnings.iter().for_each(|warning| self.warn(step, warning));
     }
 
     fn daemon(
@@ -125,14 +130,15 @@ impl Checkup {
                 .mended_by("The daemon runs on its last good config. Mend the file, then: hermesctl reload")
         })?;
         self.pass("config", running.file.display());
-        let entries = |config: &Config| -> Vec<_> {
-            config.servers.iter().map(|entry| (entry.name.clone(), entry.state.clone())).collect()
-        };
-        if entries(&on_disk) != entries(running) || on_disk.settings != running.settings {
-            self.warn("config", ["it or .env has changed since it was read; run `hermesctl reload`"]);
+        let is_same =
+            |(ours, theirs): (&Entry, &Entry)| ours.name == theirs.name && ours.state == theirs.state;
+        let same_servers = on_disk.servers.len() == running.servers.len()
+            && on_disk.servers.iter().zip(&running.servers).all(is_same);
+        if !same_servers || on_disk.settings != running.settings {
+            self.warn("config", "it or .env has changed since it was read; run `hermesctl reload`");
         }
-        self.warn("permissions", permissions::check(&hub.paths, running));
-        self.warn("audit log", audit::problem());
+        self.warn_of_each("permissions", &permissions::check(&hub.paths, running));
+        self.warn_of_each("audit log", audit::problem().as_slice());
 
         let trial = hub.paths.state.join("doctor.trial");
         store::write(&trial, b"").map_err(|error| {
@@ -149,8 +155,8 @@ impl Checkup {
         let config = match &member.entry.state {
             EntryState::Enabled(config) => config,
             EntryState::Disabled => {
-                self.warn("entry", [format!("it is disabled; `hermesctl enable {name}` turns it on")]);
-                self.warn("entry", &member.entry.warnings);
+                self.warn("entry", &format!("it is disabled; `hermesctl enable {name}` turns it on"));
+                self.warn_of_each("entry", &member.entry.warnings);
                 return Ok(());
             }
             EntryState::Invalid(why) => {
@@ -160,7 +166,7 @@ impl Checkup {
             }
         };
         self.pass("entry", "valid");
-        self.warn("entry", &member.entry.warnings);
+        self.warn_of_each("entry", &member.entry.warnings);
         let patience = PATIENCE.min(config.connect_timeout);
         let progress = match &config.transport {
             Transport::Stdio(child) => self.command(name, child, &hub.snapshot().config.settings.osv),
@@ -203,9 +209,9 @@ impl Checkup {
         let is_offered = |tool: &&Arc<Tool>| matches!(tool.kind, ToolKind::Server) && !tool.withheld;
         let offered = member.toolset.tools().iter().filter(is_offered).count();
         self.pass("tools", format!("{offered} of its {} are offered", catalog.tools.len()));
-        self.warn("tools", member.status.warnings.iter().chain(&member.review.warnings));
-        self.warn("tools", snapshot.registry.warnings(name));
-
+        self.warn_of_each("tools", &member.status.warnings);
+        self.warn_of_each("tools", &member.review.warnings);
+        snapshot.registry.warnings(name).for_each(|warning| self.warn("tools", warning));
         if member.breaker.state(Instant::now()) == BreakerState::Open {
             return Err(Step::failed("breaker", Kind::BreakerOpen, "open, because calls went unanswered")
                 .mended_by(format!(

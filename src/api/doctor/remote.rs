@@ -23,7 +23,7 @@ impl Checkup {
                 return Err(Step::failed("tls", Kind::Unavailable, error.cause));
             }
             _ if !url.is_https() => {}
-            _ if http.tls.verify == SslVerify::Off => self.warn("tls", ["the certificate is not checked"]),
+            _ if http.tls.verify == SslVerify::Off => self.warn("tls", "the certificate is not checked"),
             Some(error) if !error.sent => {}
             _ => self.pass("tls", "the certificate is trusted"),
         }

@@ -1,6 +1,6 @@
 //! The root must be one plain object, so its `allOf`, `anyOf` and `oneOf` are merged into it.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{Node, Unrepairable, keywords, walk};
 
@@ -32,7 +32,11 @@ fn as_object(mut node: Node) -> Option<Node> {
 }
 
 fn take_branches(node: &mut Node, keyword: &str) -> Option<Vec<Node>> {
-    serde_json::from_value(node.shift_remove(keyword)?).ok()
+    let Value::Array(branches) = node.shift_remove(keyword)? else { return None };
+    branches
+        .into_iter()
+        .map(|branch| if let Value::Object(branch) = branch { Some(branch) } else { None })
+        .collect()
 }
 
 /// A branch's other keywords (`additionalProperties`, say) were about that branch alone.
@@ -49,7 +53,7 @@ fn union(choices: &[Node], parent: &Node) -> Option<Node> {
         let also_required = walk::required(choice);
         required.retain(|name| also_required.contains(name));
         for (name, schema) in choice.get("properties").and_then(Value::as_object).into_iter().flatten() {
-            if let Value::Array(list) = variants.entry(name).or_insert_with(|| json!([])) {
+            if let Value::Array(list) = variants.entry(name).or_insert_with(|| Value::Array(Vec::new())) {
                 list.push(schema.clone());
             }
         }
@@ -63,7 +67,7 @@ fn union(choices: &[Node], parent: &Node) -> Option<Node> {
         let list = keywords::distinct(schema.as_array_mut().map(std::mem::take).unwrap_or_default());
         *schema = match list.as_slice() {
             [only] => only.clone(),
-            _ => json!({ "anyOf": list }),
+            _ => Node::from_iter([("anyOf".into(), list.into())]).into(),
         };
     }
     let mut merged = Node::from_iter([("properties".into(), variants.into())]);

@@ -37,7 +37,7 @@ pub fn subschemas(keyword: &str) -> Option<(Holds, Role)> {
 }
 
 /// Calls `change` on `node`, then on every schema below it. All below a constraint is constraint.
-pub fn visit(node: &mut Node, role: Role, change: &mut impl FnMut(&mut Node, Role)) {
+pub fn visit(node: &mut Node, role: Role, change: &mut dyn FnMut(&mut Node, Role)) {
     change(node, role);
     for (keyword, value) in node {
         let Some((holds, own_role)) = subschemas(keyword) else { continue };
