@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Args, Command, Context, Flag, Outcome, Session, Style, answer, parameters, session};
+use super::{Args, Command, Context, Flag, Outcome, Session, Style, answer, input, session};
 use crate::api::tools::{Format, Query};
 use crate::config::{self, LlmConfig};
 use crate::model::{Provider, form};
@@ -63,7 +63,7 @@ fn run(context: &Context, mut args: Args) -> Outcome {
 /// The words need no quotes around them, and `-` reads standard input.
 fn read_prompt(args: &mut Args) -> Result<String, Failure> {
     let words = args.rest()?.join(" ");
-    let prompt = if words == "-" { parameters::read_text(&words)? } else { words };
+    let prompt = if words == "-" { input::read_text(&words)? } else { words };
     if prompt.trim().is_empty() { Err(args.misuse("missing PROMPT")) } else { Ok(prompt) }
 }
 

@@ -1,5 +1,6 @@
-//! Asking the person at the terminal.
+//! Input: answers from the person at the terminal, and texts from files.
 
+use std::fs::File;
 use std::io::{self, BufRead, IsTerminal, Read};
 use std::os::fd::AsFd;
 
@@ -9,6 +10,7 @@ use crate::sys::terminal::EchoOff;
 use crate::text;
 
 const MAX_ANSWER_BYTES: u64 = 64 * 1024;
+const MAX_FILE_BYTES: u64 = 64 << 20;
 
 impl Context {
     /// Whether someone can see a question and type an answer.
@@ -38,4 +40,20 @@ impl Context {
 
 fn unreadable(error: io::Error) -> Failure {
     Failure::new(Kind::Usage, format!("can't read the answer from standard input: {error}"))
+}
+
+/// The content of a file, or of stdin for `-`.
+pub fn read_text(path: &str) -> Result<String, Failure> {
+    let read = || {
+        let source: Box<dyn Read> =
+            if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+        let mut bytes = Vec::new();
+        if source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+            return Err(io::Error::other(format!("it is over the limit of {} MiB", MAX_FILE_BYTES >> 20)));
+        }
+        String::from_utf8(bytes)
+            .map_err(|_| io::Error::other("it is not UTF-8 text; encode it as the tool expects"))
+    };
+    let name = if path == "-" { "standard input" } else { path };
+    read().map_err(|error| Failure::new(Kind::Usage, format!("can't read {name}: {error}")))
 }

@@ -24,3 +24,9 @@ pub use url::{UrlError, UrlParts};
 pub fn excerpt(text: &str, max_chars: usize) -> String {
     escape_line(&truncate(&redact(text.trim()), max_chars)).into_owned()
 }
+
+/// What serde_json objects to, without the position that it would add.
+pub fn json_complaint(error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause).to_owned()
+}

@@ -7,7 +7,7 @@ use self::form::Answers;
 use self::progress::Progress;
 use super::parameters::{self, Pair};
 use super::session::{self, Listener};
-use super::{Args, Command, Context, Error, Flag, Outcome, Session, content, tools};
+use super::{Args, Command, Context, Error, Flag, Outcome, Session, content, input, tools};
 use crate::model;
 use crate::protocol::{Encode, Failure, Json, JsonBuf, Kind, Object, Revision, RpcError};
 
@@ -74,7 +74,7 @@ fn call(context: &Context, args: &mut Args, format: Option<&str>) -> Outcome {
 }
 
 fn json_arguments(given: &str) -> Result<JsonBuf, Failure> {
-    let text = if given == "-" { parameters::read_text(given)? } else { given.to_owned() };
+    let text = if given == "-" { input::read_text(given)? } else { given.to_owned() };
     let problem = match JsonBuf::from_text(text.trim_start_matches('\u{feff}')) {
         Ok(arguments) if arguments.view().is_object() => return Ok(arguments),
         Ok(_) => "must be a JSON object".to_owned(),

@@ -5,7 +5,7 @@ mod shape;
 
 use serde_json::Value;
 
-pub use pairs::{Pair, arguments, read_text};
+pub use pairs::{Pair, arguments};
 pub use shape::Shape;
 
 use crate::protocol::Json;

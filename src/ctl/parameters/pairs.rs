@@ -1,13 +1,9 @@
 //! `k=v`, `k:=JSON` and `k@=FILE`, checked against a tool's parameters.
 
-use std::fs::File;
-use std::io::{self, Read};
-
 use super::{Others, Parameter, Parameters, Shape};
+use crate::ctl::input::read_text;
 use crate::protocol::{Array, Encode, Failure, Json, JsonBuf, Kind, Object};
 use crate::text::{closest, did_you_mean, truncate};
-
-const MAX_FILE_BYTES: u64 = 64 << 20;
 
 pub struct Pair {
     key: String,
@@ -45,22 +41,6 @@ impl Pair {
         };
         Ok(Self { key: key.to_owned(), value })
     }
-}
-
-/// The content of a file, or of stdin for `-`.
-pub fn read_text(path: &str) -> Result<String, Failure> {
-    let read = || {
-        let source: Box<dyn Read> =
-            if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-        let mut bytes = Vec::new();
-        if source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
-            return Err(io::Error::other(format!("it is over the limit of {} MiB", MAX_FILE_BYTES >> 20)));
-        }
-        String::from_utf8(bytes)
-            .map_err(|_| io::Error::other("it is not UTF-8 text; encode it as the tool expects"))
-    };
-    let name = if path == "-" { "standard input" } else { path };
-    read().map_err(|error| Failure::new(Kind::Usage, format!("can't read {name}: {error}")))
 }
 
 /// The arguments of a call: `pairs` laid over `base`. A `base` is sent unchecked, and may leave

@@ -7,6 +7,7 @@ use crate::config::node::Node;
 use crate::config::{Fault, Position};
 use crate::protocol::string_end;
 use crate::sort;
+use crate::text::json_complaint;
 
 /// Takes comments and trailing commas in any client's file: people add them whether or not it does.
 pub fn json(text: &str) -> Result<Node, Fault> {
@@ -19,8 +20,7 @@ pub fn json(text: &str) -> Result<Node, Fault> {
             text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
         let offset =
             (0..line_start + error.column()).rev().find(|at| text.is_char_boundary(*at)).unwrap_or(0);
-        let cause = error.to_string();
-        let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
+        let cause = json_complaint(&error);
         let remedy = match text[offset..].chars().next() {
             Some('“' | '”' | '‘' | '’' | '\'') => "; JSON takes straight double quotes only",
             _ if cause == "invalid escape" => "; write each backslash twice",
