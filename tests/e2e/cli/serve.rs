@@ -1,9 +1,12 @@
 //! `hermesctl serve` as a process: its start, its end, and outliving the daemon.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::Shutdown;
 use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
 use std::process::Stdio;
+use std::{fs, thread};
 
 use serde_json::{Value, json};
 
@@ -172,4 +175,58 @@ fn a_stopped_daemon_is_reported_and_not_started_again() {
     );
     assert_eq!(response(&output, json!(2))["error"]["data"]["kind"], "unavailable");
     home.ctl(&["status"]).exits(3);
+}
+
+/// Passes on the bytes of each connection and no descriptors, as ssh does.
+fn forward(from: UnixListener, to: PathBuf) {
+    for near in from.incoming().map(Result::unwrap) {
+        let far = UnixStream::connect(&to).unwrap();
+        for (mut source, mut sink) in [(near.try_clone().unwrap(), far.try_clone().unwrap()), (far, near)] {
+            thread::spawn(move || {
+                io::copy(&mut source, &mut sink).ok();
+                sink.shutdown(Shutdown::Write).ok();
+            });
+        }
+    }
+}
+
+#[test]
+fn it_works_through_a_forwarded_socket() {
+    let home = Home::new();
+    home.add("a", Script::empty().tool("greet", [Step::text("hello")]));
+    home.start();
+    fs::create_dir(home.path("forwarded")).unwrap();
+    let (listener, daemon) =
+        (UnixListener::bind(home.path("forwarded/mcp.sock")).unwrap(), home.mcp_socket());
+    thread::spawn(move || forward(listener, daemon));
+
+    let socket = home.path("forwarded/control.sock");
+    let mut serve = home.spawn_ctl(&["--socket", socket.to_str().unwrap(), "serve"]);
+    let output = serve.input(handshake() + &call(1, "mcp_a_greet")).finish().text();
+    assert_eq!(text_of(&response(&output, json!(1))["result"]), "hello");
+}
+
+#[test]
+fn a_client_that_falls_too_far_behind_gets_an_answer_to_every_call() {
+    const CALLS: u32 = 6;
+    let home = Home::new();
+    home.add("a", Script::empty().tool("large", [Step::LargeText(24 << 20)]));
+    home.start();
+    let mut command = home.command(HERMESCTL);
+    command.arg("serve").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut serve = command.spawn().unwrap();
+    let mut input = serve.stdin.take().unwrap();
+    let calls: String = (1..=CALLS).map(|id| call(id, "mcp_a_large")).collect();
+    input.write_all((handshake() + &calls).as_bytes()).unwrap();
+    wait_until("the daemon drops it", || home.log().contains("does not read"));
+
+    let lines = BufReader::new(serve.stdout.take().unwrap()).lines();
+    let mut ids = lines.filter_map(|line| line.unwrap().parse::<Value>().unwrap()["id"].as_u64());
+    let mut answered: Vec<_> = ids.by_ref().take(CALLS as usize + 1).collect();
+    answered.sort_unstable();
+    assert_eq!(answered, Vec::from_iter(0..=CALLS.into()));
+    input.write_all(request(99, "ping", json!({})).as_bytes()).unwrap();
+    assert_eq!(ids.next(), Some(99));
+    drop(input);
+    assert!(serve.wait().unwrap().success());
 }
