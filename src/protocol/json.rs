@@ -10,7 +10,7 @@ use serde::de::{IgnoredAny, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
-use super::scan;
+use super::{scan, typed};
 
 /// A view of one valid JSON value. It holds no line break, so it fits any line-framed stream.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -46,6 +46,11 @@ impl<'a> Json<'a> {
         Ok(Json(text.trim_ascii()))
     }
 
+    /// Checks `bytes`, and reads them as a `T`.
+    pub fn read<T: Deserialize<'a>>(bytes: &'a mut [u8]) -> serde_json::Result<T> {
+        Json::from_bytes(bytes)?.parse()
+    }
+
     pub fn text(self) -> &'a str {
         self.0
     }
@@ -55,13 +60,12 @@ impl<'a> Json<'a> {
     }
 
     pub fn parse<T: Deserialize<'a>>(self) -> serde_json::Result<T> {
-        serde_json::from_slice(self.0.as_bytes())
+        T::deserialize(self)
     }
 
     /// An object's member as a `T`. One that is absent reads as null.
     pub fn field<T: Deserialize<'a>>(self, key: &str) -> serde_json::Result<T> {
-        let blame = |error| serde::de::Error::custom(format_args!("`{key}`: {error}"));
-        self.get(key).unwrap_or(Json::NULL).parse().map_err(blame)
+        self.get(key).unwrap_or(Json::NULL).parse().map_err(|error| typed::within(key, error))
     }
 
     pub fn is_object(self) -> bool {
@@ -300,6 +304,15 @@ impl fmt::Display for InvalidJson {
 }
 
 impl std::error::Error for InvalidJson {}
+
+impl From<InvalidJson> for serde_json::Error {
+    fn from(invalid: InvalidJson) -> Self {
+        match invalid {
+            InvalidJson::Syntax(error) => error,
+            InvalidJson::Encoding(_) => serde::de::Error::custom(invalid),
+        }
+    }
+}
 
 #[cfg(test)]
 mod tests {

@@ -16,6 +16,7 @@ mod scan;
 pub mod sse;
 pub mod stateless;
 pub mod translate;
+mod typed;
 
 pub use catalog::{Catalog, Item, List};
 pub use draft::{Array, Draft, Encode, Object};

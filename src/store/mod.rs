@@ -9,12 +9,13 @@ use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 pub use draft::Draft;
 pub use lock::lock;
 
+use crate::protocol::JsonBuf;
 use crate::text;
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
@@ -46,11 +47,10 @@ impl std::error::Error for Error {}
 
 /// Reads a file written by [`save`] with this `version` or an older one.
 pub fn load<T: DeserializeOwned>(path: &Path, version: u32) -> Result<T, Error> {
-    #[derive(Deserialize)]
-    struct Header {
-        version: u32,
-    }
+    read_versioned(path, version)?.view().parse().map_err(|cause| Error::Corrupt { path: path.into(), cause })
+}
 
+fn read_versioned(path: &Path, known: u32) -> Result<JsonBuf, Error> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
     read.map_err(|cause| match cause.kind() {
@@ -58,11 +58,11 @@ pub fn load<T: DeserializeOwned>(path: &Path, version: u32) -> Result<T, Error> 
         _ => Error::Unreadable { path: path.into(), cause },
     })?;
     let corrupt = |cause| Error::Corrupt { path: path.into(), cause };
-    let header: Header = serde_json::from_slice(&bytes).map_err(corrupt)?;
-    if header.version > version {
-        return Err(Error::Newer { path: path.into(), version: header.version });
+    let json = JsonBuf::from_text(bytes).map_err(|invalid| corrupt(invalid.into()))?;
+    match json.view().field("version").map_err(corrupt)? {
+        version if version > known => Err(Error::Newer { path: path.into(), version }),
+        _ => Ok(json),
     }
-    serde_json::from_slice(&bytes).map_err(corrupt)
 }
 
 /// Writes the fields of the struct `state`, after a `version` field, with [`write`].
@@ -152,6 +152,8 @@ mod tests {
     use std::os::unix::fs::PermissionsExt;
 
     use serde_json::value::RawValue;
+
+    use serde::Deserialize;
 
     use super::*;
 

@@ -8,6 +8,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::package::Package;
+use crate::protocol::Json;
 use crate::{net, text};
 
 const MAX_PAGES: usize = 50;
@@ -40,12 +41,12 @@ pub fn malware(endpoint: &str, package: &Package, deadline: Instant) -> Result<V
         query["version"] = json!(version);
     }
     for _ in 0..MAX_PAGES {
-        let reply = net::post_json(endpoint, &[], query.to_string().as_bytes(), deadline)
+        let mut reply = net::post_json(endpoint, &[], query.to_string().as_bytes(), deadline)
             .map_err(Error::Unreachable)?;
         if !reply.is_success() {
             return Err(Error::Status(reply.status));
         }
-        let page: Page = serde_json::from_slice(&reply.body).map_err(Error::Malformed)?;
+        let page: Page = Json::read(&mut reply.body).map_err(Error::Malformed)?;
         let mut malware = page.vulns.unwrap_or_default();
         malware.retain(|advisory| advisory.id.starts_with("MAL-") && advisory.withdrawn.is_none());
         match page.next_page_token {
