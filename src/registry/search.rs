@@ -66,8 +66,7 @@ impl Index {
             (lengths.iter().map(|length| length[field] as f32).sum::<f32>() / tool_count).max(1.0)
         });
         let score_all = |holders: Vec<(u32, Counts)>| {
-            let rarity =
-                (1.0 + (tool_count - holders.len() as f32 + 0.5) / (holders.len() as f32 + 0.5)).ln();
+            let rarity = ln(1.0 + (tool_count - holders.len() as f32 + 0.5) / (holders.len() as f32 + 0.5));
             let score = |(position, counts): (u32, Counts)| {
                 let length = lengths[position as usize];
                 let in_field = |field: usize| {
@@ -162,6 +161,26 @@ fn for_each_parameter_text(schema: Json, depth_left: usize, found: &mut dyn FnMu
                 }
             }
             _ => {}
+        }
+    }
+}
+
+/// The natural logarithm of a number from 1 up. `f32::ln` would have every daemon load libm for it.
+fn ln(number: f32) -> f32 {
+    let doublings = (number as u64).max(1).ilog2();
+    let rest = number / (1_u64 << doublings) as f32;
+    // The series of 2 atanh(x), for an x below 1/3.
+    let x = (rest - 1.0) / (rest + 1.0);
+    let series = [9.0, 7.0, 5.0, 3.0, 1.0].iter().fold(0.0, |sum, odd| sum * x * x + 1.0 / odd);
+    doublings as f32 * std::f32::consts::LN_2 + 2.0 * x * series
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_logarithm_agrees_with_the_standard_one() {
+        for number in [1.0_f32, 1.000_05, 1.5, 1.999, 2.0, 3.0, 1000.5, 2e7] {
+            assert!((super::ln(number) - number.ln()).abs() <= number.ln() * 1e-5, "{number}");
         }
     }
 }
