@@ -1,8 +1,10 @@
 //! Descriptors: waiting on them, and writing without blocking.
 
 use std::ffi::{c_int, c_short};
-use std::io::{self, IoSlice, Read};
+use std::fs::OpenOptions;
+use std::io::{self, IoSlice, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::time::Instant;
 
 use super::check;
@@ -63,6 +65,14 @@ pub fn set_nonblocking(fd: BorrowedFd) -> io::Result<()> {
     check(unsafe { libc::ioctl(fd.as_raw_fd(), libc::FIONBIO, &on) }).map(drop)
 }
 
+/// Makes reads of a pipe stop blocking, one that is under way included. That one gets a space.
+pub fn interrupt_reader(pipe: BorrowedFd) -> io::Result<()> {
+    set_nonblocking(pipe)?;
+    let mut writer = OpenOptions::new();
+    writer.write(true).custom_flags(libc::O_NONBLOCK);
+    writer.open(format!("/proc/self/fd/{}", pipe.as_raw_fd()))?.write_all(b" ")
+}
+
 /// Writes to a socket without blocking, while other threads may block in reading it.
 pub fn send_now(socket: BorrowedFd, slices: &[IoSlice]) -> io::Result<usize> {
     // SAFETY: all zeros is a valid `msghdr`: no address and no control data.
@@ -105,4 +115,22 @@ pub fn left_in_broken_pipe(pipe: BorrowedFd) -> Option<usize> {
 pub fn widen_pipe(pipe: BorrowedFd, bytes: c_int) {
     // SAFETY: F_SETPIPE_SZ takes an `int`.
     unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETPIPE_SZ, bytes) };
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_interrupted_reader_gets_what_was_written_and_stops_though_a_writer_remains() {
+        let (reader, mut writer) = io::pipe().unwrap();
+        writer.write_all(b"last words").unwrap();
+        let mut text = String::new();
+        std::thread::scope(|scope| {
+            let reading = scope.spawn(|| (&reader).read_to_string(&mut text).unwrap_err().kind());
+            interrupt_reader(reader.as_fd()).unwrap();
+            assert_eq!(reading.join().unwrap(), io::ErrorKind::WouldBlock);
+        });
+        assert_eq!(text.trim_end(), "last words");
+    }
 }

@@ -1,6 +1,7 @@
 //! How messages reach one server and come back. A transport knows nothing of lifecycle or callers.
 
 mod http;
+mod output;
 mod stdio;
 
 use std::time::Duration;

@@ -1,14 +1,12 @@
 //! A server that is a child process, spoken to in lines over its standard streams.
 
 use std::collections::VecDeque;
-use std::fs::File;
-use std::io::{self, Read};
-use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, bounded};
 
+use super::output::{self, Stdout};
 use super::{CallId, Fault, Inbox, Outgoing, Role, Transport};
 use crate::log::ServerStderr;
 use crate::outbox::{MAX_BACKLOG_BYTES, Outbox, SendError};
@@ -24,8 +22,6 @@ const REMEMBERED_REQUESTS: usize = 128;
 const EXIT_LAG: Duration = Duration::from_secs(1);
 /// How long stderr is awaited after an exit. A descendant may hold it open for longer.
 const STDERR_LAG: Duration = Duration::from_millis(100);
-/// The most that a pipe can hold, and so the most that an exited server can have left in it.
-const MAX_PIPE_BYTES: usize = 1 << 20;
 const QUOTED_STDERR_LINES: usize = 8;
 
 pub struct Stdio {
@@ -60,28 +56,27 @@ impl Stdio {
         let tree = Arc::new(tree);
         let stdin = Outbox::for_server_pipe(pipes.stdin).map_err(exhausted)?;
 
+        let (stdout, mut stderr_pipe) = output::watch(&tree, pipes.stdout, pipes.stderr);
         let (drain, (draining, stderr_ended)) = (Arc::clone(stderr), bounded(0));
         let drain_stderr = move || {
-            drain.drain(File::from(pipes.stderr));
+            drain.drain(&mut stderr_pipe);
             drop(draining);
+            stderr_pipe.await_exit();
         };
         sync::spawn("stderr", drain_stderr).map_err(exhausted)?;
 
-        let stdout = Stdout {
-            pipe: pipes.stdout.into(),
-            tree: Arc::clone(&tree),
-            left_after_exit: None,
-            has_ended: false,
-        };
         let answered = Answered::default();
         let reader = Reader {
             answered: Arc::clone(&answered),
             stdout,
+            tree: Arc::clone(&tree),
             inbox,
             stderr: Arc::clone(stderr),
             stderr_ended,
         };
-        sync::spawn("stdout", move || reader.run(max_message_bytes)).map_err(exhausted)?;
+        let started = sync::spawn("stdout", move || reader.run(max_message_bytes));
+        // The other thread holds the tree until the server exits.
+        started.inspect_err(|_| tree.stop()).map_err(exhausted)?;
         Ok(Stdio { tree, stdin, request_ends: Mutex::default(), answered })
     }
 }
@@ -135,31 +130,9 @@ impl Transport for Stdio {
     }
 }
 
-/// The server's stdout, which ends when the server does, even if a descendant holds it open.
-struct Stdout {
-    pipe: File,
-    tree: Arc<Tree>,
-    left_after_exit: Option<usize>,
-    has_ended: bool,
-}
-
-impl Read for Stdout {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let [has_output, has_exited] = fd::wait_readable([self.pipe.as_fd(), self.tree.exit_fd()], None)?;
-        if has_exited && self.left_after_exit.is_none() {
-            // Looked at again, for output that came just before the exit.
-            self.left_after_exit = Some(MAX_PIPE_BYTES);
-            return self.read(buffer);
-        }
-        let count = if has_output && self.left_after_exit != Some(0) { self.pipe.read(buffer)? } else { 0 };
-        self.has_ended = count == 0;
-        self.left_after_exit = self.left_after_exit.map(|left| left.saturating_sub(count));
-        Ok(count)
-    }
-}
-
 struct Reader {
     stdout: Stdout,
+    tree: Arc<Tree>,
     answered: Answered,
     inbox: Arc<dyn Inbox>,
     stderr: Arc<ServerStderr>,
@@ -181,7 +154,7 @@ impl Reader {
     }
 
     fn cause_of_end(&self) -> String {
-        let tree = &self.stdout.tree;
+        let tree = &self.tree;
         let cause = match fd::wait_readable([tree.exit_fd()], Some(Instant::now() + EXIT_LAG)) {
             Ok([true]) => format!("its process ended ({})", tree.exit()),
             _ => "it closed its stdout".to_owned(),
