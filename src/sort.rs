@@ -18,7 +18,7 @@ pub fn by<T>(items: &mut [T], compare: impl Fn(&T, &T) -> Ordering) {
 
 fn sorted_positions(count: usize, compare: &dyn Fn(usize, usize) -> Ordering) -> Vec<usize> {
     let mut positions: Vec<usize> = (0..count).collect();
-    positions.sort_by(|&one, &other| compare(one, other));
+    positions.sort_unstable_by(|&one, &other| compare(one, other).then(one.cmp(&other)));
     positions
 }
 
