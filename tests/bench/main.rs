@@ -31,12 +31,13 @@ const CASES: [(&str, Case); 8] = [
 
 fn main() -> io::Result<ExitCode> {
     let words: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
-    let number = || words[1].parse::<u16>().expect("a number");
+    let number = |at: usize| words[at].parse::<u16>().expect("a number");
     match words.first().map(String::as_str) {
-        Some("stdio-server") => peers::stdio_server(number().into())?,
-        Some("http-server") => peers::http_server(number())?,
+        Some("stdio-server") => peers::stdio_server(number(1).into())?,
+        Some("http-server") => peers::http_server(number(1))?,
         Some("relay") => peers::relay(&words[1..])?,
-        Some("http-relay") => peers::http_relay(number(), &words[2..])?,
+        Some("http-relay") => peers::http_relay(number(1), &words[2..])?,
+        Some("tcp-relay") => peers::tcp_relay(number(1), number(2))?,
         Some("spin") => peers::spin()?,
         _ => return measure(&words),
     }

@@ -2,7 +2,7 @@
 //! which are relays that parse no JSON. The benchmark runs itself in each of these roles.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::thread;
 
 use crate::load::INITIALIZED;
@@ -68,6 +68,18 @@ pub fn http_server(port: u16) -> io::Result<()> {
                 socket.write_all(reply.as_bytes())?;
             }
         });
+    }
+    Ok(())
+}
+
+/// The floor for a remote server: a connection to it for each client, and bytes copied both ways.
+pub fn tcp_relay(port: u16, target: u16) -> io::Result<()> {
+    for near in TcpListener::bind(("127.0.0.1", port))?.incoming() {
+        let (near, far) = (near?, TcpStream::connect(("127.0.0.1", target))?);
+        for (from, to) in [(near.try_clone()?, far.try_clone()?), (far, near)] {
+            to.set_nodelay(true)?;
+            thread::spawn(move || pump(from, &to).and_then(|()| to.shutdown(Shutdown::Write)));
+        }
     }
     Ok(())
 }

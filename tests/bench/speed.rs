@@ -90,11 +90,15 @@ pub fn remote(report: &mut Report) -> io::Result<()> {
     let daemon =
         Daemon::start(json!({"up": {"url": format!("http://127.0.0.1:{}/mcp", upstream.port)}}), json!({}))?;
     let (direct, ours) = (|| latency(upstream.port, "echo"), || latency(daemon.http.port, TOOL));
+    let relay = Listening::start(|port| {
+        Ok(command(&role(&["tcp-relay", &port.to_string(), &upstream.port.to_string()])))
+    })?;
+    let floor = || latency(relay.port, "echo");
     report.race(
         "HTTP to a remote server",
         "p50 µs",
         Target::AtMost(2.5),
-        &[("direct", &direct), ("hermesd", &ours)],
+        &[("direct", &direct), ("hermesd", &ours), ("floor", &floor)],
     )
 }
 
