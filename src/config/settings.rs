@@ -106,8 +106,8 @@ pub enum ProfileMode {
 /// An OpenAI-compatible endpoint.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LlmConfig {
-    /// Without a trailing slash: `/chat/completions` follows it.
-    pub base_url: String,
+    /// That of chat completions.
+    pub url: String,
     pub api_key: Option<String>,
     pub model: Option<String>,
     /// For one request of `hermesctl ask`. Sampling has its own, per server.
@@ -116,7 +116,7 @@ pub struct LlmConfig {
 
 impl Default for LlmConfig {
     fn default() -> Self {
-        Self { base_url: String::new(), api_key: None, model: None, timeout: Duration::from_secs(300) }
+        Self { url: String::new(), api_key: None, model: None, timeout: Duration::from_secs(300) }
     }
 }
 

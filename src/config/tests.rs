@@ -76,7 +76,7 @@ fn a_lived_in_hermes_config() {
     assert_eq!(server(&config.servers[2]).tools.include, ["search_tickets"]);
     let llm = config.settings.llm.unwrap();
     assert_eq!(
-        (llm.base_url.as_str(), llm.model.as_deref()),
+        (llm.url.trim_end_matches("/chat/completions"), llm.model.as_deref()),
         ("http://127.0.0.1:8080/v1", Some("some-model"))
     );
 }
@@ -293,16 +293,24 @@ fn a_wrong_setting_stops_the_whole_file() {
 fn the_llm_falls_back_on_hermes_agents() {
     let llm = |text: &str| {
         let llm = read_with(text, "MINE=mine\nOPENROUTER_API_KEY=router").settings.llm?;
-        Some([llm.base_url, llm.api_key.unwrap_or_default(), llm.model.unwrap_or_default()].join(" "))
+        Some(
+            [
+                llm.url.replace("/chat/completions", "/…"),
+                llm.api_key.unwrap_or_default(),
+                llm.model.unwrap_or_default(),
+            ]
+            .join(" "),
+        )
     };
     let main = "model: {default: big, base_url: 'http://main/v1/', api_key: k}\n";
     for (more, expected) in [
-        ("auxiliary: {mcp: {provider: auto, model: small, base_url: ''}}", "http://main/v1 k small"),
-        ("auxiliary: {mcp: {base_url: 'http://aux', key_env: MINE}}", "http://aux mine big"),
-        ("auxiliary: {mcp: {provider: openrouter}}", "https://openrouter.ai/api/v1 router big"),
-        ("auxiliary: {mcp: {provider: openai}}", "http://main/v1 k big"),
-        ("hermesd: {llm: {model: own}}", "http://main/v1 k own"),
-        ("hermesd: {llm: {base_url: 'http://own'}}", "http://own  "),
+        ("auxiliary: {mcp: {provider: auto, model: small, base_url: ''}}", "http://main/v1/… k small"),
+        ("auxiliary: {mcp: {base_url: 'http://aux', key_env: MINE}}", "http://aux/… mine big"),
+        ("auxiliary: {mcp: {provider: openrouter}}", "https://openrouter.ai/api/v1/… router big"),
+        ("auxiliary: {mcp: {provider: openai}}", "http://main/v1/… k big"),
+        ("hermesd: {llm: {model: own}}", "http://main/v1/… k own"),
+        ("hermesd: {llm: {base_url: 'http://own/x/?api-version=1'}}", "http://own/x/…?api-version=1  "),
+        ("hermesd: {llm: {base_url: 'http://own'}}", "http://own/…  "),
     ] {
         assert_eq!(llm(&format!("{main}{more}")).as_deref(), Some(expected));
     }

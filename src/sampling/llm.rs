@@ -90,8 +90,7 @@ impl<'a> Endpoint<'a> {
     }
 
     fn post(&self, body: &JsonBuf) -> Result<Reply, Error> {
-        let url = Url::parse(&format!("{}/chat/completions", self.config.base_url))
-            .map_err(|error| Error::Unreachable(error.into()))?;
+        let url = Url::parse(&self.config.url).map_err(|error| Error::Unreachable(error.into()))?;
 
         let mut request = Request::post_json(&url, body.view().text().as_bytes())
             .deadline(self.deadline)

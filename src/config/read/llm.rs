@@ -27,7 +27,7 @@ pub fn read(section: &Section, inherited: Option<LlmConfig>) -> Option<LlmConfig
         api_key: api_key.or(base.api_key),
         model: model.or(base.model),
         timeout: timeout.unwrap_or(base.timeout),
-        base_url: base.base_url,
+        url: base.url,
     })
 }
 
@@ -67,10 +67,11 @@ fn word(reader: &Reader, node: Option<&Node>) -> Option<String> {
     Field::new(reader, String::new(), node?).needing_variables().word()
 }
 
+/// A query stays last, as Azure's `api-version` must.
 fn endpoint(url: &str) -> LlmConfig {
-    let url = url.trim_end_matches('/');
-    LlmConfig {
-        base_url: url.strip_suffix("/chat/completions").unwrap_or(url).to_owned(),
-        ..LlmConfig::default()
-    }
+    const ROUTE: &str = "/chat/completions";
+    let (base, query) = url.split_at(url.find('?').unwrap_or(url.len()));
+    let base = base.trim_end_matches('/');
+    let base = base.strip_suffix(ROUTE).unwrap_or(base);
+    LlmConfig { url: [base, ROUTE, query].concat(), ..LlmConfig::default() }
 }
