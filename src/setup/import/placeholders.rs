@@ -25,7 +25,7 @@ impl Scope<'_> {
                 .placeholder(rest)
                 .and_then(|(inside, after)| Some((self.ours(inside, warnings)?, after)));
             if let Some((ours, after)) = found {
-                out.extend([escape_variables(&literal), ours]);
+                out.extend([escape_before_placeholder(&literal), ours]);
                 literal.clear();
                 rest = after;
             } else {
@@ -112,6 +112,29 @@ impl Scope<'_> {
     }
 }
 
+/// A `$` at the end would escape the placeholder, so it is written as the default of no variable.
+fn escape_before_placeholder(literal: &str) -> String {
+    match literal.split_at(literal.trim_end_matches('$').len()) {
+        (_, "") => escape_variables(literal),
+        (head, dollars) => format!("{}${{:-{dollars}}}", escape_variables(head)),
+    }
+}
+
 fn is_name_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_'
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{Unset, Variables};
+
+    #[test]
+    fn a_dollar_before_a_placeholder_does_not_escape_it() {
+        let scope = Scope { client: Cursor, server: "shop", workspace: None, inputs: &[] };
+        let ours = scope.translate("US$${env:PRICE}", &mut Vec::new());
+        let mut variables = Variables::default();
+        variables.assume(&[("PRICE".into(), "5".into())]);
+        assert_eq!(variables.expand(&ours, Unset::Kept, 100).unwrap().text, "US$5");
+    }
 }
