@@ -125,6 +125,14 @@ pub struct StdioConfig {
     pub cwd: Option<PathBuf>,
 }
 
+impl StdioConfig {
+    /// Where it runs.
+    pub fn folder(&self) -> PathBuf {
+        let home = || super::user_home().filter(|home| home.is_dir());
+        self.cwd.clone().or_else(home).unwrap_or_else(|| "/".into())
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct HttpConfig {
     /// As written: `http` or `https`, with a host.

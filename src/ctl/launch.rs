@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use super::{Session, context};
+use super::{Session, socket};
 use crate::config::{self, Instance, Paths};
 use crate::protocol::{Failure, JsonBuf, Kind};
 use crate::{process, store};
@@ -72,7 +72,7 @@ fn is_serving(paths: &Paths) -> bool {
         stream.set_read_timeout(Some(START_TIMEOUT)).is_ok()
             && Session::new(stream).request("ping", &JsonBuf::default()).is_ok()
     };
-    context::connect(paths, &paths.mcp_socket()).ok().flatten().is_some_and(answers)
+    socket::connect(paths, &paths.mcp_socket()).ok().flatten().is_some_and(answers)
 }
 
 fn explain_exit(paths: &Paths, logged_before: u64) -> Failure {

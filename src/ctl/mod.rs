@@ -31,6 +31,7 @@ mod prompts;
 mod resources;
 mod review;
 mod serve;
+mod socket;
 mod status;
 mod token;
 mod tools;

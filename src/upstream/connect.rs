@@ -1,6 +1,5 @@
 //! One attempt to connect: the malware check, the transport, the handshake and the first listing.
 
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -147,9 +146,8 @@ impl Connector {
                 (Program::Own(Bundled::Host.program()), &bundled)
             }
         };
-        let home = || config::user_home().filter(|home| home.is_dir()).unwrap_or_else(|| PathBuf::from("/"));
         let env = environment::for_child(child.env.iter().map(|(name, value)| (name, value)));
-        let cwd = child.cwd.clone().unwrap_or_else(home);
+        let cwd = child.folder();
         let launch = Launch { program, args: &child.args, env: env.into_iter().collect(), cwd: &cwd };
         Ok(Box::new(Stdio::start(&launch, self.setup.config.max_message_bytes, &self.server.stderr, inbox)?))
     }

@@ -1,10 +1,9 @@
 //! The steps before a server's command is run.
 
 use std::fs;
-use std::path::PathBuf;
 
 use super::{Checkup, Progress, Step};
-use crate::config::{self, OsvConfig, StdioConfig};
+use crate::config::{OsvConfig, StdioConfig};
 use crate::process::{self, SpawnError};
 use crate::protocol::Kind;
 use crate::security::{environment, osv};
@@ -14,8 +13,7 @@ const SANDBOX: &str = "The system service runs servers as the user hermesd. They
 
 impl Checkup {
     pub(super) fn command(&mut self, server: &str, child: &StdioConfig, osv: &OsvConfig) -> Progress {
-        let home = || config::user_home().filter(|home| home.is_dir()).unwrap_or_else(|| PathBuf::from("/"));
-        let cwd = child.cwd.clone().unwrap_or_else(home);
+        let cwd = child.folder();
         // The dot can be looked up only in a folder that may be entered.
         fs::metadata(cwd.join(".")).map_err(|cause| {
             Step::failed("folder", Kind::Unavailable, SpawnError::BadFolder { path: cwd.clone(), cause })

@@ -6,9 +6,9 @@ use super::line::Line;
 use crate::api::names::Names;
 use crate::config::{self, Paths};
 use crate::ctl::answer::{items, text, texts};
-use crate::ctl::context::connect;
 use crate::ctl::control::Control;
 use crate::ctl::session::Session;
+use crate::ctl::socket::connect;
 use crate::ctl::tools;
 use crate::protocol::{Json, JsonBuf};
 

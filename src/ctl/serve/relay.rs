@@ -14,7 +14,7 @@ use super::stdio::Stdio;
 use super::{Scope, pipes};
 use crate::config::Paths;
 use crate::ctl::session::{self, write_line};
-use crate::ctl::{Context, context};
+use crate::ctl::{Context, socket};
 use crate::protocol::{
     Failure, Json, JsonBuf, Kind, LineError, LineReader, MAX_CLIENT_MESSAGE_BYTES, RpcError, code, message,
 };
@@ -182,8 +182,7 @@ impl Relay {
 
     fn reconnect(&self, state: &mut State) -> Result<(), Failure> {
         let (paths, socket) = (&self.paths, self.paths.mcp_socket());
-        let connect =
-            || context::connect(paths, &socket)?.ok_or_else(|| context::not_running(paths, &socket));
+        let connect = || socket::connect(paths, &socket)?.ok_or_else(|| socket::not_running(paths, &socket));
         state.link = Link::open(&connect, &self.scope, &state.ledger)?;
         Ok(())
     }
