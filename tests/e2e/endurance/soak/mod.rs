@@ -22,8 +22,10 @@ use ledger::Ledger;
 const CLIENTS: usize = 64;
 /// The books are checked and the records dropped after each round, so that a long run stays small.
 const ROUND_SECONDS: u64 = 20;
-/// What the allocator and the log's ring may keep, however long the run.
-const KEPT_KB: u64 = 32 << 10;
+/// What the allocator, the stacks and the log's ring may keep, however long the run.
+const KEPT_KB: u64 = 8 << 10;
+/// What the daemon may hold beyond that until it has been quiet for a moment.
+const WORKING_KB: u64 = 64 << 10;
 
 fn setting(name: &str, default: u64) -> u64 {
     env::var(name).map_or(default, |value| value.parse().unwrap_or_else(|_| panic!("{name} is no number")))
@@ -61,7 +63,7 @@ fn every_call_gets_its_one_answer_and_nothing_is_left_behind() {
     println!("{}", ledger.summary());
     assert!(ledger.answered_share() > 0.5, "too few calls succeeded");
     println!("after: {}; peak {} KB", before.wait_return(&home, KEPT_KB), memory_kb(home.pid(), "VmHWM"));
-    assert!(unsettled.memory_kb <= before.memory_kb + 2 * KEPT_KB, "{unsettled}");
+    assert!(unsettled.memory_kb <= before.memory_kb + WORKING_KB, "{unsettled}");
 
     drop(fleet);
     home.stop();
