@@ -8,9 +8,10 @@ use std::fs::File;
 use std::io::{self, IoSlice, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Condvar, Mutex, Weak};
 use std::time::{Duration, Instant};
 
+use crate::log;
 use crate::sync::{self, Crew, Locked};
 use crate::sys::fd;
 
@@ -36,10 +37,13 @@ pub struct Outbox {
     is_broken: AtomicBool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
 enum Medium {
     ServerPipe,
-    ClientPipe,
+    /// The rest of the client's connection ends with it, as the other direction of a socket would.
+    ClientPipe {
+        socket: Arc<File>,
+        requests: Weak<File>,
+    },
     Socket,
 }
 
@@ -70,8 +74,11 @@ impl Outbox {
         Outbox::for_pipe(Medium::ServerPipe, pipe)
     }
 
-    pub fn for_client_pipe(pipe: OwnedFd) -> io::Result<Arc<Self>> {
-        Outbox::for_pipe(Medium::ClientPipe, pipe)
+    pub fn for_client_pipe(pipe: OwnedFd, socket: &Arc<File>, requests: &Arc<File>) -> io::Result<Arc<Self>> {
+        Outbox::for_pipe(
+            Medium::ClientPipe { socket: Arc::clone(socket), requests: Arc::downgrade(requests) },
+            pipe,
+        )
     }
 
     fn for_pipe(medium: Medium, pipe: OwnedFd) -> io::Result<Arc<Self>> {
@@ -129,7 +136,7 @@ impl Outbox {
 
     /// Whether the pipe may now hold more than it did.
     fn widen(&self, state: &State) -> bool {
-        let pipe = state.file.as_ref().filter(|_| self.medium != Medium::Socket);
+        let pipe = state.file.as_ref().filter(|_| !matches!(self.medium, Medium::Socket));
         pipe.inspect(|pipe| fd::widen_pipe(pipe.as_fd(), WIDE_PIPE_BYTES)).is_some()
     }
 
@@ -137,7 +144,7 @@ impl Outbox {
     fn write(&self, state: &mut State, slices: &mut &mut [IoSlice]) -> Result<usize, SendError> {
         let mut file = state.file.as_deref().filter(|_| !self.is_broken()).ok_or(SendError::Closed)?;
         let outcome = match self.medium {
-            Medium::ServerPipe | Medium::ClientPipe => file.write_vectored(slices),
+            Medium::ServerPipe | Medium::ClientPipe { .. } => file.write_vectored(slices),
             Medium::Socket => fd::send_now(file.as_fd(), slices),
         };
         match outcome {
@@ -160,8 +167,15 @@ impl Outbox {
         let Some(file) = self.state.locked().file.clone() else { return };
         loop {
             // A server that does not read is left to its calls' timeouts and to the keepalive.
-            let deadline = (self.medium != Medium::ServerPipe).then(|| Instant::now() + CLIENT_PATIENCE);
+            let deadline =
+                (!matches!(self.medium, Medium::ServerPipe)).then(|| Instant::now() + CLIENT_PATIENCE);
             let has_room = fd::wait_writable(file.as_fd(), deadline).unwrap_or(false);
+            if !has_room {
+                log::warn!(
+                    "dropped a client that does not read what it is sent, after {} s",
+                    CLIENT_PATIENCE.as_secs()
+                );
+            }
             let mut state = self.state.locked();
             if !has_room || self.write_backlog(&mut state).is_err() {
                 self.fail(&mut state);
@@ -191,9 +205,14 @@ impl Outbox {
     fn fail(&self, state: &mut State) {
         self.is_broken.store(true, Ordering::Relaxed);
         state.backlog = VecDeque::new();
-        match (self.medium, &state.file) {
+        match (&self.medium, &state.file) {
             (Medium::Socket, Some(socket)) => fd::shut_down(socket.as_fd()),
-            (Medium::ClientPipe, _) => state.file = None,
+            (Medium::ClientPipe { socket, requests }, _) => {
+                state.file = None;
+                fd::shut_down(socket.as_fd());
+                // Failing that, its reader stops at the client's next message.
+                requests.upgrade().map(|requests| fd::interrupt_reader(requests.as_fd()));
+            }
             _ => {}
         }
         self.drained.notify_all();
@@ -220,9 +239,13 @@ impl Outbox {
     }
 
     fn end_stream(&self, state: &mut State) {
-        match (self.medium, &state.file) {
+        match (&self.medium, &state.file) {
             (Medium::Socket, Some(socket)) => fd::shut_down_sending(socket.as_fd()),
-            _ => state.file = None,
+            (Medium::ClientPipe { socket, .. }, _) => {
+                state.file = None;
+                fd::shut_down_sending(socket.as_fd());
+            }
+            _ => {}
         }
     }
 
@@ -230,7 +253,7 @@ impl Outbox {
     pub fn close(&self) -> u64 {
         let mut state = self.state.locked();
         self.fail(&mut state);
-        let pipe = state.file.take().filter(|_| self.medium == Medium::ServerPipe);
+        let pipe = state.file.take().filter(|_| matches!(self.medium, Medium::ServerPipe));
         let unread = pipe.and_then(|pipe| fd::left_in_broken_pipe(pipe.as_fd())).unwrap_or(0);
         state.written = state.written.saturating_sub(unread as u64);
         state.written

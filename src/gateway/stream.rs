@@ -1,7 +1,7 @@
 //! The door of `mcp.sock`: MCP as JSON lines, one session to a connection, on the socket or on pipes.
 
 use std::fs::File;
-use std::io::{self, PipeReader, Read};
+use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
@@ -57,21 +57,23 @@ fn admit(gateway: &Arc<Gateway>, socket: Arc<File>, number: usize) {
     (&Lines(outbox) as &dyn Outlet).refuse(Json::NULL, &error);
 }
 
-fn attend(gateway: &Arc<Gateway>, socket: &File, outbox: &Arc<Outbox>, number: usize) {
-    let (mut input, mut opening) = (fd::Quiet(socket), [0; PIPES_REQUEST.len()]);
+fn attend(gateway: &Arc<Gateway>, socket: &Arc<File>, outbox: &Arc<Outbox>, number: usize) {
+    let (mut input, mut opening) = (fd::Quiet(&**socket), [0; PIPES_REQUEST.len()]);
     let Ok(opening) = input.read(&mut opening).map(|count| &opening[..count]) else { return };
     if opening != PIPES_REQUEST {
         converse(gateway, socket, &mut opening.chain(input), outbox, number);
-    } else if let Ok((mut requests, answers)) = hand_over_pipes(socket) {
-        sync::contain(|| converse(gateway, socket, &mut requests, &answers, number));
+    } else if let Ok((requests, answers)) = hand_over_pipes(socket) {
+        sync::contain(|| converse(gateway, socket, &mut &*requests, &answers, number));
+        drop(requests);
         answers.close();
     }
 }
 
 /// The pipes are of our making, so that the client cannot make our end of one block.
-fn hand_over_pipes(socket: &File) -> io::Result<(PipeReader, Arc<Outbox>)> {
+fn hand_over_pipes(socket: &Arc<File>) -> io::Result<(Arc<File>, Arc<Outbox>)> {
     let ((requests, their_requests), (their_answers, answers)) = (io::pipe()?, io::pipe()?);
-    let answers = Outbox::for_client_pipe(answers.into())?;
+    let requests = Arc::new(File::from(OwnedFd::from(requests)));
+    let answers = Outbox::for_client_pipe(answers.into(), socket, &requests)?;
     handover::send(socket.as_fd(), [their_requests.as_fd(), their_answers.as_fd()])?;
     Ok((requests, answers))
 }

@@ -177,6 +177,13 @@ fn a_stopped_daemon_is_reported_and_not_started_again() {
     home.ctl(&["status"]).exits(3);
 }
 
+fn wait_for_no_client(home: &Home) {
+    wait_until("the daemon has no client thread left", || {
+        let mut threads = fs::read_dir(format!("/proc/{}/task", home.pid())).unwrap().flatten();
+        threads.all(|task| fs::read(task.path().join("comm")).is_ok_and(|name| name != b"client\n"))
+    });
+}
+
 /// Passes on the bytes of each connection and no descriptors, as ssh does.
 fn forward(from: UnixListener, to: PathBuf) {
     for near in from.incoming().map(Result::unwrap) {
@@ -204,6 +211,7 @@ fn it_works_through_a_forwarded_socket() {
     let mut serve = home.spawn_ctl(&["--socket", socket.to_str().unwrap(), "serve"]);
     let output = serve.input(handshake() + &call(1, "mcp_a_greet")).finish().text();
     assert_eq!(text_of(&response(&output, json!(1))["result"]), "hello");
+    wait_for_no_client(&home);
 }
 
 #[test]
@@ -219,6 +227,7 @@ fn a_client_that_falls_too_far_behind_gets_an_answer_to_every_call() {
     let calls: String = (1..=CALLS).map(|id| call(id, "mcp_a_large")).collect();
     input.write_all((handshake() + &calls).as_bytes()).unwrap();
     wait_until("the daemon drops it", || home.log().contains("does not read"));
+    wait_for_no_client(&home);
 
     let lines = BufReader::new(serve.stdout.take().unwrap()).lines();
     let mut ids = lines.filter_map(|line| line.unwrap().parse::<Value>().unwrap()["id"].as_u64());
