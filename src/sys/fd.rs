@@ -65,12 +65,13 @@ pub fn set_nonblocking(fd: BorrowedFd) -> io::Result<()> {
     check(unsafe { libc::ioctl(fd.as_raw_fd(), libc::FIONBIO, &on) }).map(drop)
 }
 
-/// Makes reads of a pipe stop blocking, one that is under way included. That one gets a space.
+/// Makes reads of a pipe stop blocking, one that is under way included. That one gets a tab, which
+/// JSON ignores between tokens and refuses within a string, so that it cannot alter a message.
 pub fn interrupt_reader(pipe: BorrowedFd) -> io::Result<()> {
     set_nonblocking(pipe)?;
     let mut writer = OpenOptions::new();
     writer.write(true).custom_flags(libc::O_NONBLOCK);
-    writer.open(format!("/proc/self/fd/{}", pipe.as_raw_fd()))?.write_all(b" ")
+    writer.open(format!("/proc/self/fd/{}", pipe.as_raw_fd()))?.write_all(b"\t")
 }
 
 /// Writes to a socket without blocking, while other threads may block in reading it.
