@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use crate::protocol::{Encode, Failure, Json, JsonBuf, Kind, Message, Object, RpcError, code, message, meta};
+use crate::protocol::{Failure, Json, JsonBuf, Kind, Message, Object, RpcError, code, message, meta};
 
-/// Starts the id of a request that we repeat for the client, whose answer it must not see.
-const REPLAY_ID: &str = "\"hermesctl-replay-";
+/// The id of a request that we repeat for the client, whose answer it must not see. That of a
+/// subscription goes on with its URI.
+const REPLAY_ID: &str = "hermesctl-replay-";
 const LISTEN: &str = "subscriptions/listen";
 const CANCELLED: &str = "notifications/cancelled";
 const LISTS: [&str; 3] = ["tools", "prompts", "resources"];
@@ -53,6 +54,8 @@ struct Listen {
 pub enum Verdict {
     Pass,
     Drop,
+    /// A new daemon has taken up a subscription. Only now can the client look again and miss nothing.
+    Replace(Vec<JsonBuf>),
 }
 
 /// The messages of a line: those of a batch, or the one.
@@ -120,11 +123,17 @@ impl Ledger {
             }
             (Some(Purpose::SetLevel(params)), Ok(_)) => self.log_level = Some(params),
             (Some(Purpose::Subscribe(uri)), Ok(_)) => drop(self.subscriptions.insert(uri)),
-            (None, _) if id.text().starts_with(REPLAY_ID) => return Verdict::Drop,
             // This is how a whole batch is refused, after which none of its requests is answered.
             (None, Err(error)) if id.is_null() && error.code == code::INVALID_REQUEST => {
                 self.owed.retain(|owed| !owed.batched);
             }
+            (None, _) => match id.as_str().as_deref().and_then(|id| id.strip_prefix(REPLAY_ID)) {
+                Some(uri) if self.subscriptions.contains(uri) => {
+                    return Verdict::Replace(vec![resource_notice(uri, Object::new())]);
+                }
+                Some(_) => return Verdict::Drop,
+                None => {}
+            },
             _ => {}
         }
         Verdict::Pass
@@ -134,7 +143,9 @@ impl Ledger {
         if method == "notifications/subscriptions/acknowledged" {
             let id = params.at(&["_meta", meta::SUBSCRIPTION_ID]);
             match self.listens.iter_mut().find(|listen| Some(listen.id.view()) == id) {
-                Some(Listen { granted: Some(_), .. }) => return Verdict::Drop,
+                Some(Listen { id, granted: Some(granted), .. }) => {
+                    return Verdict::Replace(listen_notices(id, granted.view()));
+                }
                 Some(listen) => {
                     listen.granted = Some(params.get("notifications").unwrap_or(Json::NULL).to_buf())
                 }
@@ -198,52 +209,43 @@ impl Ledger {
 
     /// For a new daemon, after the handshake: the client's log level and subscriptions.
     pub fn replay(&self) -> Vec<JsonBuf> {
-        let level = self.log_level.iter().map(|params| ("logging/setLevel", params.clone()));
-        let subscribe =
-            |uri: &String| ("resources/subscribe", Object::new().with("uri", uri.as_str()).into_buf());
-        let requests = level.chain(self.subscriptions.iter().map(subscribe)).enumerate().map(
-            |(number, (method, params))| {
-                let id = format!("{}{number}", &REPLAY_ID[1..]);
-                message::request(id.as_str(), method, params).to_buf()
-            },
-        );
+        let level = self
+            .log_level
+            .iter()
+            .map(|params| message::request(REPLAY_ID, "logging/setLevel", params).to_buf());
+        let subscriptions = self.subscriptions.iter().map(|uri| {
+            let (id, params) = (format!("{REPLAY_ID}{uri}"), Object::new().with("uri", uri.as_str()));
+            message::request(id.as_str(), "resources/subscribe", params).to_buf()
+        });
         let listens =
             self.listens.iter().map(|listen| message::request(&listen.id, LISTEN, &listen.params).to_buf());
-        requests.chain(listens).collect()
+        level.chain(subscriptions).chain(listens).collect()
     }
 
-    /// For the client, once a new daemon is reached: anything that it watches may have changed.
+    /// For a client that has shaken hands, once a new daemon is reached: any list may have changed.
     pub fn changes(&self) -> Vec<JsonBuf> {
-        let mut notices = Vec::new();
-        if let Some(Handshake { capabilities, .. }) = &self.handshake {
-            let watches =
-                |list: &str| capabilities.view().at(&[list, "listChanged"]).is_some_and(Json::is_true);
-            notices.extend(change_notices(watches, self.subscriptions.iter(), Object::new()));
-        }
-        for Listen { id, granted, .. } in &self.listens {
-            let granted = granted.as_ref().map_or(Json::NULL, JsonBuf::view);
-            let watches = |list: &str| granted.get(&format!("{list}ListChanged")).is_some_and(Json::is_true);
-            let uris = granted.get("resourceSubscriptions").into_iter().flat_map(Json::items);
-            let tag = Object::new().with("_meta", Object::new().with(meta::SUBSCRIPTION_ID, id));
-            notices.extend(change_notices(watches, uris.filter_map(Json::as_str), tag));
-        }
-        notices
+        let Some(Handshake { capabilities, .. }) = &self.handshake else { return Vec::new() };
+        let watches = |list: &str| capabilities.view().at(&[list, "listChanged"]).is_some_and(Json::is_true);
+        list_notices(&watches, &Object::new())
     }
 }
 
-fn change_notices(
-    watches: impl Fn(&str) -> bool,
-    uris: impl Iterator<Item = impl AsRef<str>>,
-    params: Object,
-) -> Vec<JsonBuf> {
-    let notice = |topic: &str, params: Object| {
-        message::notification(&format!("notifications/{topic}"), params).to_buf()
-    };
-    let lists = LISTS.into_iter().filter(|list| watches(list));
-    let lists = lists.map(|list| notice(&format!("{list}/list_changed"), params.clone()));
-    lists
-        .chain(uris.map(|uri| notice("resources/updated", params.clone().with("uri", uri.as_ref()))))
-        .collect()
+fn listen_notices(id: &JsonBuf, granted: Json) -> Vec<JsonBuf> {
+    let watches = |list: &str| granted.get(&format!("{list}ListChanged")).is_some_and(Json::is_true);
+    let uris = granted.get("resourceSubscriptions").into_iter().flat_map(Json::items);
+    let tag = Object::new().with("_meta", Object::new().with(meta::SUBSCRIPTION_ID, id));
+    let mut notices = list_notices(&watches, &tag);
+    notices.extend(uris.filter_map(Json::as_str).map(|uri| resource_notice(&uri, tag.clone())));
+    notices
+}
+
+fn list_notices(watches: &dyn Fn(&str) -> bool, params: &Object) -> Vec<JsonBuf> {
+    let notice = |list| message::notification(&format!("notifications/{list}/list_changed"), params.clone());
+    LISTS.into_iter().filter(|list| watches(list)).map(|list| notice(list).to_buf()).collect()
+}
+
+fn resource_notice(uri: &str, params: Object) -> JsonBuf {
+    message::notification("notifications/resources/updated", params.with("uri", uri)).to_buf()
 }
 
 /// A client may spell a string id with other escapes than the daemon did.

@@ -220,6 +220,7 @@ impl Relay {
         match verdict {
             Verdict::Pass => write_line(&mut *self.output.locked(), json.text().as_bytes()),
             Verdict::Drop => Ok(()),
+            Verdict::Replace(notices) => write_all(&mut *self.output.locked(), &notices),
         }
     }
 

@@ -18,6 +18,11 @@ fn methods(messages: Vec<JsonBuf>) -> Vec<String> {
     messages.iter().map(|message| message.view().get_str("method").unwrap().into_owned()).collect()
 }
 
+fn replacement(verdict: Verdict) -> Vec<Value> {
+    let Verdict::Replace(messages) = verdict else { panic!("{verdict:?}") };
+    values(messages)
+}
+
 fn exchange(ledger: &mut Ledger, method: &str, params: Value, result: Value) {
     client(ledger, json!({"id": 1, "method": method, "params": params}));
     daemon(ledger, json!({"id": 1, "result": result}));
@@ -55,10 +60,12 @@ fn what_the_daemon_accepted_is_replayed_unseen() {
     let replayed = values(ledger.replay());
     let params: Vec<_> = replayed.iter().map(|request| request["params"].clone()).collect();
     assert_eq!(params, [json!({"level": "debug"}), json!({"uri": "a:kept"})]);
-    assert_eq!(daemon(&mut ledger, json!({"id": replayed[1]["id"], "result": {}})), Verdict::Drop);
+    assert_eq!(methods(ledger.changes()), ["notifications/tools/list_changed"]);
+    assert_eq!(daemon(&mut ledger, json!({"id": replayed[0]["id"], "result": {}})), Verdict::Drop);
+    let notices = replacement(daemon(&mut ledger, json!({"id": replayed[1]["id"], "result": {}})));
     assert_eq!(
-        methods(ledger.changes()),
-        ["notifications/tools/list_changed", "notifications/resources/updated"]
+        notices,
+        [json!({"jsonrpc": "2.0", "method": "notifications/resources/updated", "params": {"uri": "a:kept"}})]
     );
 }
 
@@ -76,8 +83,8 @@ fn a_listen_carries_on_under_its_id_and_is_acknowledged_once() {
 
     assert!(ledger.daemon_lost().is_empty());
     assert_eq!(values(ledger.replay())[0]["id"], "s");
-    assert_eq!(daemon(&mut ledger, acknowledged), Verdict::Drop);
-    assert_eq!(values(ledger.changes())[0]["params"]["_meta"], tag);
+    assert!(ledger.changes().is_empty());
+    assert_eq!(replacement(daemon(&mut ledger, acknowledged))[0]["params"]["_meta"], tag);
     client(&mut ledger, json!({"method": CANCELLED, "params": {"requestId": "s"}}));
     assert!(ledger.replay().is_empty());
 }
