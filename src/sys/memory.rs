@@ -7,8 +7,10 @@ pub fn keep_little() {
     const ARENAS: libc::c_int = 2;
     /// Above the line buffers that are kept, so that a run of 1 MB messages maps nothing anew.
     const LARGE: libc::c_int = 4 << 20;
+    /// Free memory that may stay at the end of a second arena, which [`give_back`] does not reach.
+    const SPARE: libc::c_int = 1 << 20;
     for (parameter, value) in
-        [(libc::M_ARENA_MAX, ARENAS), (libc::M_MMAP_THRESHOLD, LARGE), (libc::M_TRIM_THRESHOLD, LARGE)]
+        [(libc::M_ARENA_MAX, ARENAS), (libc::M_MMAP_THRESHOLD, LARGE), (libc::M_TRIM_THRESHOLD, SPARE)]
     {
         // SAFETY: takes no pointer, and may be called at any time.
         unsafe { libc::mallopt(parameter, value) };
