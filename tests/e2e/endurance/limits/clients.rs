@@ -175,6 +175,7 @@ fn the_length_that_a_control_request_claims() {
         assert_mentions(refused.expect(413).text(), &["64 MiB"]);
     };
     home.start().tool_names();
+    home.control("GET", "/v1/status").send().expect(200);
     let descriptors = Usage::of(&home).descriptors;
     (0..8).for_each(|_| claim(1025 * MIB));
     wait_until("their connections are closed", || Usage::of(&home).descriptors <= descriptors);
