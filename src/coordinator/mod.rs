@@ -154,7 +154,7 @@ impl Coordinator {
 }
 
 /// `first` and what follows it. Each listing merges the whole registry anew, so while many servers
-/// start, theirs are gathered until the deadline, or until someone waits for a snapshot.
+/// start, theirs are gathered until the deadline, or until any other message comes.
 fn gather(first: Message, inbox: &Receiver<Message>, mut deadline: Instant) -> Vec<Message> {
     let (mut batch, mut next) = (Vec::new(), Some(first));
     while let Some(message) = next {

@@ -12,6 +12,7 @@ use serde::de::{
 use serde_json::{Error, Result};
 
 use super::json::{Json, Members, Tokens};
+use crate::text;
 
 impl Json<'_> {
     fn require(self, fits: bool, expected: &dyn Expected) -> Result<()> {
@@ -98,12 +99,9 @@ impl Fields<'_> {
     }
 }
 
-/// Says in which member `error` lies.
+/// Says in which member `error` lies. A position within that one value would mislead.
 pub(super) fn within(key: &str, error: Error) -> Error {
-    let cause = error.to_string();
-    // A position within the one value would mislead.
-    let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
-    Error::custom(format_args!("`{key:.100}`: {cause}"))
+    Error::custom(format_args!("`{key:.100}`: {}", text::json_complaint(&error)))
 }
 
 impl<'a> MapAccess<'a> for Fields<'a> {
