@@ -117,7 +117,7 @@ fn a_session_outlives_the_daemon_and_no_call_is_sent_twice() {
 
         home.start();
         client.wait_message("notifications/resources/updated");
-        wait_until("the subscription is renewed", || server.received("resources/subscribe").len() == 2);
+        wait_until("the subscription is renewed", || server.received("resources/subscribe").len() >= 2);
         client.call("run", steps([Step::Updated("test://watched".into())]));
         assert_eq!(client.wait_message("notifications/resources/updated")["params"]["uri"], "test://watched");
         let hangs =

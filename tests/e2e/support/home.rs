@@ -7,11 +7,13 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, Once};
 use std::{env, thread};
 
 use serde_json::{Value, json};
+use signal_hook::consts::SIGINT;
+use signal_hook::flag::register_conditional_default;
 use tempfile::TempDir;
 
 use super::http::Request;
@@ -143,6 +145,9 @@ impl Home {
 impl Home {
     /// Any program, with a clean environment that points at this home.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        // A shell's background job ignores SIGINT, and so would its children, unless it has a handler.
+        static HEARS_INTERRUPTS: Once = Once::new();
+        HEARS_INTERRUPTS.call_once(|| drop(register_conditional_default(SIGINT, Arc::new(true.into()))));
         let mut command = Command::new(program);
         command.env_clear().current_dir(self.root());
         command.env("PATH", env::var_os("PATH").unwrap_or_default()).env("LANG", "C.UTF-8");
