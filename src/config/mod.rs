@@ -20,14 +20,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use diagnostic::{Diagnostic, Fault, Position, Severity};
+#[cfg(feature = "bridge")]
+pub use paths::hermes_home;
 pub use paths::{Instance, Paths, expand_tilde, user_home, with_socket_path};
 pub use read::{check_server_name, inspect, inspect_source, load};
 pub use server::*;
 pub use settings::*;
 pub use source::{MAX_FILE_BYTES, Source};
+#[cfg(any(test, feature = "bridge"))]
+pub use variables::Unset;
 pub use variables::{Variables, escape_variables};
-#[cfg(feature = "bridge")]
-pub use {paths::hermes_home, variables::Unset};
 
 /// Everything that one reading of the config file and `.env` gave.
 #[derive(Clone, Debug, Default, PartialEq)]
