@@ -14,17 +14,6 @@ use crate::upstream::State;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-const STATES: [(State, &str); 9] = [
-    (State::Starting, "starting"),
-    (State::Ready, "ready"),
-    (State::Idle, "idle"),
-    (State::Backoff, "backoff"),
-    (State::Parked, "parked"),
-    (State::NeedsLogin, "needs_login"),
-    (State::Blocked, "blocked"),
-    (State::Invalid, "invalid"),
-    (State::Disabled, "disabled"),
-];
 const BREAKER_STATES: [(BreakerState, &str); 3] =
     [(BreakerState::Closed, "closed"), (BreakerState::Open, "open"), (BreakerState::HalfOpen, "half_open")];
 
@@ -71,7 +60,7 @@ impl Page {
     fn health(&mut self, members: &[&Member]) {
         self.begin("hermesd_server_state", "gauge", "1 for the state that the server is in, else 0.");
         for member in members {
-            self.one_of(member, &STATES, member.status.state);
+            self.one_of(member, &State::ALL.map(|state| (state, state.as_str())), member.status.state);
         }
         self.begin("hermesd_breaker_state", "gauge", "1 for the state that the breaker is in, else 0.");
         for member in members {

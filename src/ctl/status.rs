@@ -148,18 +148,16 @@ fn state_cell(server: &ServerStatus) -> Cell {
 
 /// The state, unless it would say that all is well while the breaker refuses calls.
 fn condition(server: &ServerStatus) -> (Style, &'static str) {
-    match (server.state, server.breaker) {
-        (State::Ready | State::Idle, BreakerState::Open) => (Style::Bad, "breaker open"),
-        (State::Ready, _) => (Style::Good, "ready"),
-        (State::Idle, _) => (Style::Good, "idle"),
-        (State::Starting, _) => (Style::Caution, "starting"),
-        (State::Backoff, _) => (Style::Caution, "backoff"),
-        (State::NeedsLogin, _) => (Style::Caution, "needs_login"),
-        (State::Parked, _) => (Style::Bad, "parked"),
-        (State::Blocked, _) => (Style::Bad, "blocked"),
-        (State::Invalid, _) => (Style::Bad, "invalid"),
-        (State::Disabled, _) => (Style::Dim, "disabled"),
-    }
+    let style = match server.state {
+        State::Ready | State::Idle if server.breaker == BreakerState::Open => {
+            return (Style::Bad, "breaker open");
+        }
+        State::Ready | State::Idle => Style::Good,
+        State::Starting | State::Backoff | State::NeedsLogin => Style::Caution,
+        State::Parked | State::Blocked | State::Invalid => Style::Bad,
+        State::Disabled => Style::Dim,
+    };
+    (style, server.state.as_str())
 }
 
 fn breaker_name(breaker: BreakerState) -> &'static str {

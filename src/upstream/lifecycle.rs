@@ -27,6 +27,27 @@ pub enum State {
     Disabled,
 }
 
+impl State {
+    pub const ALL: [State; 9] = {
+        use State::*;
+        [Starting, Ready, Idle, Backoff, Parked, NeedsLogin, Blocked, Invalid, Disabled]
+    };
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            State::Starting => "starting",
+            State::Ready => "ready",
+            State::Idle => "idle",
+            State::Backoff => "backoff",
+            State::Parked => "parked",
+            State::NeedsLogin => "needs_login",
+            State::Blocked => "blocked",
+            State::Invalid => "invalid",
+            State::Disabled => "disabled",
+        }
+    }
+}
+
 /// Why an attempt failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Setback {
@@ -181,6 +202,13 @@ mod tests {
         lifecycle.start(now);
         assert_eq!(lifecycle.begin(now), Some(Attempt::Scheduled));
         lifecycle
+    }
+
+    #[test]
+    fn a_state_has_the_same_name_in_json() {
+        for state in State::ALL {
+            assert_eq!(serde_json::to_value(state).unwrap(), state.as_str());
+        }
     }
 
     /// The state and the delay before each of the next attempts, all of which fail.
