@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::status::{self, State};
-use crate::dispatch::{Hub, Principal, Scope};
+use crate::dispatch::{Hub, Order, Principal, Scope};
 use crate::model::{self, Provider};
 use crate::protocol::{Array, Encode, Failure, JsonBuf};
 use crate::registry::{Profile, Registry, Tool};
@@ -54,6 +54,14 @@ pub struct Lookup {
     /// A call is to follow, so a refusal here is recorded as that call's.
     #[serde(default)]
     pub for_call: bool,
+    /// How many seconds to wait for a server that has not been listed yet.
+    pub timeout: Option<f64>,
+}
+
+impl Lookup {
+    pub fn of(name: &str) -> Self {
+        Self { name: name.to_owned(), for_call: false, timeout: None }
+    }
 }
 
 /// The query's toolset and profile take the place of those of `scope`.
@@ -79,7 +87,8 @@ pub fn list(hub: &Hub, scope: &Scope, query: Query) -> Result<Listing, Failure> 
 
 /// The tool that a call would reach.
 pub fn describe(hub: &Arc<Hub>, principal: &Principal, lookup: &Lookup) -> Result<Described, Failure> {
-    let tool = hub.find_tool(principal, &lookup.name, lookup.for_call)?;
+    let timeout = lookup.timeout.map(Order::timeout_of).transpose()?;
+    let tool = hub.find_tool(principal, &lookup.name, lookup.for_call, timeout)?;
     let origin = (!tool.names.server.is_empty()).then(|| tool.names.dotted());
     Ok(Described { definition: tool.definition().to_buf(), origin })
 }

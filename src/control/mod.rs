@@ -91,7 +91,7 @@ impl Service {
                 Reply::encoded(&listing.tools)
             }
             Action::Describe => {
-                let lookup = api::tools::Lookup { name: name.to_owned(), for_call: false };
+                let lookup = api::tools::Lookup::of(name);
                 Reply::encoded(&api::tools::describe(hub, &principal, &lookup)?.definition)
             }
             Action::Resources => Reply::encoded(&offers(api::offers::RESOURCES)?),

@@ -69,8 +69,8 @@ fn print_signature(context: &Context, tool: Json) {
 }
 
 /// The tool that a call of `name` would reach.
-pub fn look_up(session: &mut Session, name: &str, for_call: bool) -> Result<JsonBuf, Failure> {
-    session.request("hermesd/tool", &Lookup { name: name.to_owned(), for_call })
+pub fn look_up(session: &mut Session, lookup: &Lookup) -> Result<JsonBuf, Failure> {
+    session.request("hermesd/tool", lookup)
 }
 
 /// The parameters of a tool that [`look_up`] gave.
@@ -80,7 +80,7 @@ pub fn parameters_of(found: &JsonBuf) -> Parameters {
 
 fn describe(context: &Context, mut args: Args) -> Outcome {
     let name = args.last_word("TOOL")?;
-    let found = look_up(&mut context.mcp()?, &name, false)?;
+    let found = look_up(&mut context.mcp()?, &Lookup::of(&name))?;
     let (tool, origin) =
         (found.view().get("definition").unwrap_or(Json::NULL), found.view().get_str("origin"));
     if context.json {

@@ -1,6 +1,7 @@
 //! The parts of dispatch that wait. They run on threads that have nothing else to do.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::job::{Job, Order, Outcome, Treatment};
 use super::resolve::{Miss, Resolver};
@@ -75,9 +76,10 @@ impl Hub {
         principal: &Principal,
         name: &str,
         for_call: bool,
+        timeout: Option<Duration>,
     ) -> Result<Arc<Tool>, Failure> {
         let find = || Resolver::new(&self.coordinator.snapshot(), &principal.scope)?.tool(name).cloned();
-        let job = Job::new(self, Arc::new(principal.clone()), Unattended::new(), None, |_| {});
+        let job = Job::new(self, Arc::new(principal.clone()), Unattended::new(), timeout, |_| {});
         let found =
             find().or_else(|miss| match miss.may_appear().then(|| job.catch_up(miss.member.as_ref())) {
                 Some(Ok(())) => find(),

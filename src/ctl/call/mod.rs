@@ -8,6 +8,7 @@ use self::progress::Progress;
 use super::parameters::{self, Pair};
 use super::session::{self, Listener};
 use super::{Args, Command, Context, Error, Flag, Outcome, Session, content, input, tools};
+use crate::api::tools::Lookup;
 use crate::model;
 use crate::protocol::{Encode, Failure, Json, JsonBuf, Kind, Object, Revision, RpcError};
 
@@ -50,7 +51,8 @@ fn call(context: &Context, args: &mut Args, format: Option<&str>) -> Outcome {
     let arguments = match base {
         Some(base) if pairs.is_empty() => base,
         base => {
-            let parameters = tools::parameters_of(&tools::look_up(&mut caller.session, &name, true)?);
+            let lookup = Lookup { for_call: true, timeout: caller.timeout, ..Lookup::of(&name) };
+            let parameters = tools::parameters_of(&tools::look_up(&mut caller.session, &lookup)?);
             let base = base.as_ref().map(JsonBuf::view);
             parameters::arguments(&parameters, base, &pairs, &mut |warning| context.warn(warning)).map_err(
                 |failure| {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::line::Line;
 use crate::api::names::Names;
+use crate::api::tools::Lookup;
 use crate::config::{self, Paths};
 use crate::ctl::answer::{items, text, texts};
 use crate::ctl::control::Control;
@@ -52,7 +53,8 @@ impl Live {
     }
 
     pub fn parameters(&self, tool: &str) -> Vec<String> {
-        let found = self.session().and_then(|mut session| tools::look_up(&mut session, tool, false).ok());
+        let found =
+            self.session().and_then(|mut session| tools::look_up(&mut session, &Lookup::of(tool)).ok());
         let parameters = tools::parameters_of(&found.unwrap_or_default());
         parameters.list.iter().map(|parameter| format!("{}=", parameter.name)).collect()
     }

@@ -33,6 +33,18 @@ fn a_late_answer_reaches_nobody() {
 }
 
 #[test]
+fn a_callers_timeout_bounds_the_wait_for_a_server_that_is_starting() {
+    let home = Home::new();
+    home.add("a", Script::new().on("initialize", [Step::gate("never")]));
+    home.start();
+    // A pair is typed by the tool's schema, which is waited for before the call is made.
+    for arguments in ["text=x", r#"--args={"text":"x"}"#] {
+        let run = home.ctl(&["--json", "call", "a.echo", arguments, "--timeout", "0.2"]);
+        assert_mentions(&run.failure(4, "unavailable"), &["still starting when the call's timeout ran out"]);
+    }
+}
+
+#[test]
 fn progress_restarts_the_timeout_even_if_the_caller_wants_none() {
     let (home, _) = Home::serving(Script::new(), json!({"timeout": 3}));
     let client = home.client(Door::Socket, Era::Legacy);
