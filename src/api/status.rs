@@ -109,7 +109,7 @@ fn in_brief(snapshot: &Snapshot, member: &Member) -> ServerStatus {
     ServerStatus {
         name: name.to_string(),
         state: status.state,
-        transport: entry.transport.map(|transport| transport.name().to_owned()),
+        transport: status.transport.or(entry.transport).map(|transport| transport.name().to_owned()),
         protocol: member.catalog().map(|catalog| catalog.revision),
         software: member.catalog().and_then(|catalog| software(catalog)),
         pid: status.pid,

@@ -9,7 +9,7 @@ use crossbeam_channel::Sender;
 use super::State;
 use super::gate::Gate;
 use super::subscriptions::Subscriptions;
-use crate::config::{Paths, Settings};
+use crate::config::{Paths, Settings, TransportKind};
 use crate::protocol::{Catalog, JsonBuf, List, LogLevel};
 use crate::security::Review;
 use crate::sync::Locked;
@@ -73,6 +73,8 @@ pub enum Report {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Status {
     pub state: State,
+    /// That of the connection, while there is one.
+    pub transport: Option<TransportKind>,
     pub pid: Option<u32>,
     /// Connections made since the first.
     pub restarts: u32,
@@ -89,6 +91,7 @@ impl Status {
     pub fn new(state: State, error: Option<String>) -> Self {
         Status {
             state,
+            transport: None,
             pid: None,
             restarts: 0,
             error,

@@ -9,6 +9,7 @@ use std::time::Duration;
 pub use http::Remote;
 pub use stdio::{Stdio, with_stderr};
 
+use crate::config::TransportKind;
 use crate::protocol::{Draft, Json, Revision};
 
 /// The id of a request that we sent. It is never reused for a server.
@@ -28,6 +29,9 @@ pub trait Transport: Send + Sync {
 
     /// Whether the server cannot have acted on this request. Asked once the connection has ended.
     fn never_delivered(&self, id: CallId) -> bool;
+
+    /// What is spoken, which after a fallback is not what the config says.
+    fn kind(&self) -> TransportKind;
 
     /// The server's process, if it has one.
     fn pid(&self) -> Option<u32>;

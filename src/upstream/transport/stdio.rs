@@ -8,6 +8,7 @@ use crossbeam_channel::{Receiver, bounded};
 
 use super::output::{self, Stdout};
 use super::{CallId, Fault, Inbox, Outgoing, Role, Transport};
+use crate::config::TransportKind;
 use crate::log::ServerStderr;
 use crate::outbox::{MAX_BACKLOG_BYTES, Outbox, SendError};
 use crate::process::{self, Launch, Tree};
@@ -114,6 +115,10 @@ impl Transport for Stdio {
         let read_up_to = self.stdin.close();
         // All but the line feed is already a whole request.
         self.request_ends.locked().iter().any(|&(request, end)| request == id && end - 1 > read_up_to)
+    }
+
+    fn kind(&self) -> TransportKind {
+        TransportKind::Stdio
     }
 
     fn pid(&self) -> Option<u32> {

@@ -45,6 +45,7 @@ impl Worker {
         let list_warnings = self.list_warnings.iter().map(|(_, warning)| warning);
         let status = Status {
             state: if challenge.is_some() { State::NeedsLogin } else { self.lifecycle.state() },
+            transport: link.map(|link| link.transport().kind()),
             pid: link.and_then(|link| link.transport().pid()),
             restarts: self.connections.saturating_sub(1),
             error: challenge.map(|cause| text::redact(&cause).into_owned()).or_else(|| self.error.clone()),

@@ -218,6 +218,7 @@ fn http_and_sse_works_by_choice_and_by_fallback() {
         let home = home_for(&mock, keys.clone());
         assert_echoes_at_once(&home.client(Door::Socket, Era::Legacy), 8);
         assert_eq!(mock.requests()[0].method == "GET", keys["transport"] == "sse");
+        assert_eq!(home.wait_state("api", "ready")["transport"], "sse");
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::exchange::{Exchange, Purpose};
 use super::remote::Endpoint;
 use super::threads::Threads;
+use crate::config::TransportKind;
 use crate::log;
 use crate::net::{Cancel, Request, Url};
 use crate::protocol::{Era, Json, Message, Revision};
@@ -129,6 +130,10 @@ impl Transport for Connection {
         self.abandon(id);
         let state = self.0.state();
         state.flights.get(&Ticket::Call(id)).is_some_and(|flight| !flight.may_have_run)
+    }
+
+    fn kind(&self) -> TransportKind {
+        if self.0.route().answers_on_stream { TransportKind::Sse } else { TransportKind::Http }
     }
 
     fn pid(&self) -> Option<u32> {
