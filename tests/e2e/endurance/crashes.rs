@@ -255,6 +255,32 @@ fn saved_media() {
 }
 
 #[test]
+fn the_audit_log() {
+    let home = Home::new();
+    let log = home.path("audit.jsonl");
+    home.settings(json!({"audit_log": log})).add("a", Script::new());
+    home.start().assert_answers("a");
+    home.stop();
+    let whole = fs::metadata(&log).unwrap().len();
+
+    home.set_env("HERMESD_SOCKET", home.control_socket().display());
+    start_after(&home, "exec 2>/dev/null");
+    home.wait_state("a", "ready");
+    restrict_process(home.pid(), Resource::Fsize, whole + PART_BYTES);
+    let ambush = Ambush::lay(home.pid(), move || fs::metadata(&log).unwrap().len() > whole);
+    home.call("a.echo", json!({"text": "cut short"}));
+    ambush.wait();
+    assert_eq!(home.wait_exit().signal(), Some(libc::SIGKILL));
+
+    home.start().assert_answers("a");
+    home.stop();
+    let text = home.read("audit.jsonl");
+    let [before, cut, after] = Vec::from_iter(text.lines()).try_into().unwrap();
+    assert_eq!(cut.len() as u64, PART_BYTES);
+    assert_eq!([before, after].map(|line| parsed(line)["outcome"].take()), ["ok", "ok"]);
+}
+
+#[test]
 fn config_edits() {
     let home = Home::new();
     home.write("hermesd.yaml", "# Kept through every crash.\nmcp_servers:\n  unwanted: {command: a}\n");

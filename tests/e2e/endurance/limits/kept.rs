@@ -9,6 +9,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use serde_json::{Value, json};
 
 use super::{LITTLE, MIB, cap, capped, capped_with};
+use crate::endurance::usage::start_after;
 use crate::support::*;
 
 fn sizes(home: &Home, folder: &str) -> Vec<u64> {
@@ -114,4 +115,24 @@ fn the_log_that_is_kept() {
     assert!(lines.iter().map(|line| line["message"].as_str().unwrap().len()).sum::<usize>() <= 512 << 10);
     assert_eq!(lines.iter().filter(|line| line["message"] == "the end").count(), names.len());
     assert!(home.log().len() > 512 << 10);
+}
+
+#[test]
+fn the_log_file() {
+    const FILE: &str = "hermesd/hermesd.log";
+    let home = Home::new();
+    let names = Vec::from_iter((0..24).map(|number| format!("s{number}")));
+    names.iter().for_each(|name| drop(home.add(name, Script::new())));
+    start_after(&home, &format!("exec 2>>'{}'", home.write(FILE, "").display()));
+    home.tool_names();
+    cap(&home, LITTLE);
+    let both = || home.read(&format!("{FILE}.1")) + &home.read(FILE);
+    for name in &names {
+        let end = format!("the end of {name}.");
+        home.call(&format!("{name}.run"), steps([Step::FloodStderr(100 << 10), Step::stderr(&end)])).ok();
+        wait_until("the flood is logged", || both().contains(&end));
+    }
+    wait_until("the file has room", || home.read(FILE).len() < MIB);
+    assert!((MIB..MIB + MIB / 4).contains(&home.read(&format!("{FILE}.1")).len()));
+    assert!(!both().contains("the end of s0."));
 }

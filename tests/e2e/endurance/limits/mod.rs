@@ -4,6 +4,7 @@ mod clients;
 mod kept;
 mod servers;
 mod sizes;
+mod times;
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
