@@ -40,7 +40,7 @@ fn a_callers_timeout_bounds_the_wait_for_a_server_that_is_starting() {
     // A pair is typed by the tool's schema, which is waited for before the call is made.
     for arguments in ["text=x", r#"--args={"text":"x"}"#] {
         let run = home.ctl(&["--json", "call", "a.echo", arguments, "--timeout", "0.2"]);
-        assert_mentions(&run.failure(4, "unavailable"), &["still starting when the call's timeout ran out"]);
+        assert_mentions(run.failure(4, "unavailable"), &["still starting when the call's timeout ran out"]);
     }
 }
 
