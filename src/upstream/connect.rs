@@ -1,7 +1,7 @@
 //! One attempt to connect: the malware check, the transport, the handshake and the first listing.
 
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Server;
 use super::handshake::{self, HandshakeError};
@@ -15,6 +15,9 @@ use crate::process::{Launch, Program};
 use crate::protocol::{Era, List, Object};
 use crate::security::{environment, osv};
 use crate::sync::Locked;
+
+/// After this, a server that has not confirmed the log level is used without.
+const LOG_LEVEL_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub enum ConnectError {
@@ -105,14 +108,15 @@ impl Connector {
         }
         let catalog = greeted.map_err(|error| self.explain(&link, error))?;
 
-        if link.era() == Era::Legacy && catalog.declares(&["logging"]) {
-            // Clients want different levels, so we take all and filter for each.
-            drop(link.begin("logging/setLevel", Object::new().with("level", "debug")));
-        }
+        // Clients want different levels, so we take all and filter for each.
+        let log_level = (link.era() == Era::Legacy && catalog.declares(&["logging"]))
+            .then(|| link.begin("logging/setLevel", Object::new().with("level", "debug")));
         self.server.subscriptions.establish(&link, &catalog.capabilities);
         let mut fetched = Fetched { catalog, warnings: Vec::new() };
         let listed = fetched.update(&link, &List::ALL, deadline);
         listed.map_err(|why| self.explain(&link, HandshakeError::NoResult(List::Tools.method(), why)))?;
+        // A server that works on requests side by side would let the first call overtake it.
+        drop(log_level.map(|pending| pending.wait(deadline.min(Instant::now() + LOG_LEVEL_PATIENCE))));
         Ok(Connected { link, fetched, unchecked })
     }
 

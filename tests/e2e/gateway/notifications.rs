@@ -222,3 +222,19 @@ fn a_change_made_while_the_server_was_down_is_announced() {
     client.wait_message("notifications/tools/list_changed");
     assert!(client.tool_names().contains(&"mcp_a_upgraded".to_owned()));
 }
+
+#[test]
+fn the_first_call_does_not_overtake_the_log_level() {
+    let home = Home::new();
+    home.add("a", Script::new().on("logging/setLevel", [Step::SleepMs(300)]));
+    let client = home.start().client(Door::Socket, Era::Legacy);
+    client.result("logging/setLevel", json!({"level": "debug"}));
+    client.call_text("mcp_a_run", steps([Step::log("debug", "heard")]));
+    assert_eq!(client.unread_of("notifications/message").len(), 1);
+}
+
+#[test]
+fn a_server_that_never_confirms_the_log_level_is_used_all_the_same() {
+    let (home, _) = Home::serving(Script::new().on("logging/setLevel", [Step::Silence]), json!({}));
+    home.assert_answers("a");
+}
